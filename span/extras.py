@@ -1,0 +1,30 @@
+"""Optional dependencies, imported when first needed."""
+
+import importlib
+from types import ModuleType
+
+from span.errors import MissingDependencyError
+
+_EXTRA_OF_PACKAGE = {
+    "torch": "torch",
+    "tensorflow": "tensorflow",
+    "keras": "tensorflow",
+    "h5py": "tensorflow",
+    "onnxruntime": "onnxruntime",
+    "ai_edge_litert": "litert",
+}
+
+
+def require(module: str, purpose: str) -> ModuleType:
+    """Import `module`, or say which line installs it. `purpose` starts the message."""
+    package = module.partition(".")[0]
+    try:
+        importlib.import_module(package)
+        return importlib.import_module(module)
+    except ImportError as error:
+        absent = (error.name or package).partition(".")[0] == package
+        state = "is not installed" if absent else f"fails to load ({error})"
+        raise MissingDependencyError(
+            f"{purpose} needs {package}, which {state}. In the Modelspan checkout, run:\n"
+            f'  pip install ".[{_EXTRA_OF_PACKAGE[package]}]"'
+        ) from error

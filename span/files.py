@@ -1,0 +1,45 @@
+"""Reading files as views, and writing them so that a failure leaves nothing half-written."""
+
+import contextlib
+import mmap
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from span.errors import InvalidModelError, UsageError
+
+
+def read_bytes(path: str | os.PathLike[str], *, mapped: bool) -> memoryview:
+    """A read-only view of a file: of its mapping, which reads nothing yet, or of a copy in memory."""
+    try:
+        with open(path, "rb") as file:
+            if mapped and os.fstat(file.fileno()).st_size:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(file.read())
+    except OSError as error:
+        raise InvalidModelError(f"cannot open {path}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole. Mappings of the old file stay valid."""
+    final = Path(os.path.realpath(path))
+    draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
+    # A device or a pipe is written to, never replaced.
+    in_place = final.exists() and not final.is_file()
+    try:
+        with open(final if in_place else draft, "wb") as file:
+            yield file
+        if not in_place:
+            if final.exists():
+                draft.chmod(final.stat().st_mode)
+            draft.replace(final)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,146 @@
+"""The records that say where an expression came from."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from span.quoting import printable
+
+# Paths may come from another machine, so a framework is known by the shape of its paths. A user's
+# own folder may well be called "torch", so the package's name alone is not enough.
+_LIBRARY_PATH = re.compile(
+    r"""
+      -packages/(torch|tensorflow\w*|(tf_)?keras|onnxscript|span|importers)/
+    | (^|/)torch/((nn|fx|jit|export|onnx|autograd|amp|ao|utils|_[a-z]\w*)/|(functional|overrides|_\w+)\.py$)
+    | (^|/)tensorflow(_core|_estimator)?/(python|lite/python)/
+    | (^|/)(tf_)?keras/(src|engine|layers|saving|utils|backend)(/|\.py$)
+    | /lib/python3\.\d+/(?!site-packages|dist-packages)
+    | ^<(eval_with_key|frozen\ )
+    """,
+    re.VERBOSE,
+)
+_OWN_FOLDERS = tuple(f"{Path(__file__).parents[2].as_posix()}/{name}/" for name in ("span", "importers"))
+
+# Importers number their origins from zero; these stay clear of them.
+_loose_ids = itertools.count(1 << 32)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_library_file(file: str) -> bool:
+    """Whether `file` belongs to a framework, Python or Modelspan, rather than to the model."""
+    path = file.replace("\\", "/")
+    return path.startswith(_OWN_FOLDERS) or _LIBRARY_PATH.search(path) is not None
+
+
+class Frame(NamedTuple):
+    """One line of a Python call stack."""
+
+    file: str
+    line: int
+    function: str = ""
+
+    @property
+    def basename(self) -> str:
+        return self.file.replace("\\", "/").rpartition("/")[2]
+
+    def __str__(self) -> str:
+        return f"{printable(self.basename)}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A node of a source model.
+
+    `frames` run from the outermost call inside the model inwards. A `recovered` origin is a node
+    of an earlier model, which the file remembers in a tensor's name or in metadata.
+    """
+
+    framework: str
+    node: str
+    op_type: str = ""
+    scope: str = ""
+    frames: tuple[Frame, ...] = ()
+    id: int = field(default_factory=_loose_ids.__next__)
+    recovered: bool = False
+
+    @property
+    def location(self) -> Frame | None:
+        """The innermost frame in the model's own code."""
+        return next((frame for frame in reversed(self.frames) if not is_library_file(frame.file)), None)
+
+    def __hash__(self) -> int:
+        return self.id
+
+
+class Span:
+    """The name of an expression in the source model's terms, and the nodes that it stands for.
+
+    `origins` may hold other spans, whose origins are then shared rather than copied: fusing a long
+    chain one link at a time stays linear.
+    """
+
+    __slots__ = ("_flat", "_parts", "source_name")
+
+    def __init__(self, source_name: str, origins: Iterable[Origin | Span] = ()) -> None:
+        self.source_name = source_name
+        self._parts = tuple(origins)
+        self._flat: tuple[Origin, ...] | None = None
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        if self._flat is None:
+            found: dict[Origin, None] = {}
+            seen: set[int] = set()
+            pending = list(reversed(self._parts))
+            while pending:
+                part = pending.pop()
+                if isinstance(part, Origin):
+                    found[part] = None
+                elif id(part) not in seen:
+                    seen.add(id(part))
+                    pending.extend(reversed(part._parts if part._flat is None else part._flat))
+            self._flat = tuple(found)
+        return self._flat
+
+    @property
+    def location(self) -> Frame | None:
+        """The location of the first origin that has one."""
+        return next(filter(None, (origin.location for origin in self.origins)), None)
+
+    @property
+    def scope(self) -> str:
+        """The scope of the first origin that has one."""
+        return next(filter(None, (origin.scope for origin in self.origins)), "")
+
+    def describe(self) -> str:
+        """One line for an error message: the name, then op type, module and line where known."""
+        op_type = self.origins[0].op_type if self.origins else ""
+        details = ", ".join(filter(None, [op_type, self.scope and f"module {self.scope}"]))
+        text = printable(self.source_name) + (f" ({printable(details)})" if details else "")
+        return f"{text} at {self.location}" if self.location else text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Span) and (self.source_name, self.origins) == (other.source_name, other.origins)
+
+    def __hash__(self) -> int:
+        return hash(self.source_name)
+
+    def __repr__(self) -> str:
+        return f"Span({self.source_name!r})"
+
+
+class Absorption(NamedTuple):
+    """A value with no expression of its own, and the span of the expression that stands for it.
+
+    The survivor is matched by identity. Rebuilding an expression keeps its span object, so an
+    entry outlives every rewrite that does not remove the survivor too.
+    """
+
+    absorbed: Span
+    survivor: Span

@@ -1,0 +1,1 @@
+"""Tagging expressions with their source, and finding them by it."""
