@@ -1,0 +1,1 @@
+"""The reference target: each op's own NumPy kernel."""

@@ -1,0 +1,103 @@
+"""The table of model formats, and `load`. Telling a file's format imports no framework."""
+
+import importlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from span.errors import InvalidModelError, UsageError
+from span.ir.dims import DimLike
+from span.ir.dtypes import DTypeLike
+from span.module import Module
+
+_HEAD_BYTES = 1 << 16
+
+# Modules that hold a `FORMAT`. Formats with a magic number come before those told by their structure.
+_BUILT_IN = (
+    "span.storage.format",
+    "importers.tflite.format",
+    "importers.pytorch.format",
+    "importers.onnx.format",
+    "importers.tensorflow.format",
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of model file. A package adds one through the entry point group `span.importers`.
+
+    `matches(path, head)` gets the file's first bytes, or none for a folder. `load(path, **options)`
+    returns a Module; it is passed `shape`, `dtype` and `outputs` only where the caller gave them.
+    """
+
+    name: str
+    matches: Callable[[Path, bytes], bool]
+    load: Callable[..., Module]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    shape: Mapping[str, Sequence[DimLike]] | None = None,
+    dtype: Mapping[str, DTypeLike] | None = None,
+    outputs: Sequence[str] | None = None,
+    **options: Any,
+) -> Module:
+    """Import a model file or folder of any format, which is told by its content.
+
+    `options` are the importers' keywords.
+    """
+    format_ = detect_format(path)
+    chosen = {name: value for name, value in {"shape": shape, "dtype": dtype, "outputs": outputs}.items() if value}
+    return format_.load(Path(path), **chosen, **options)
+
+
+def detect_format(path: str | os.PathLike[str]) -> Format:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"expected the path of a model, got {type(path).__name__}; the importers take live objects")
+    path = Path(path)
+    try:
+        if path.is_dir():
+            head = b""
+        else:
+            with path.open("rb") as file:
+                head = file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise InvalidModelError(f"cannot open {path}: {error.strerror}") from error
+    for format_ in _formats():
+        if format_.matches(path, head):
+            return format_
+    raise InvalidModelError(f"{path} {_what_it_is(path, head)}")
+
+
+def _formats() -> Iterator[Format]:
+    for module in _BUILT_IN:
+        try:
+            yield importlib.import_module(module).FORMAT
+        except ModuleNotFoundError:  # PENDING: until every format has landed
+            continue
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="span.importers"):
+        yield entry.load()
+
+
+def _what_it_is(path: Path, head: bytes) -> str:
+    start = head[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if path.is_dir():
+        return "is a folder with no saved_model.pb in it; give the path of the model's own file"
+    if not head:
+        return "is empty; download or save it again"
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the model; fetch the real file with `git lfs pull`"
+    if start.startswith((b"<!doctype html", b"<html")):
+        return "is a web page, not a model; download it again from the raw file's link"
+    if head[8:10] == b'{"':
+        return "is a safetensors file: weights without a graph. Load them into the model's class and export that"
+    if head.startswith(b"GGUF"):
+        return "is a GGUF file: weights without a graph. Export the original model to ONNX or .pt2"
+    if head.startswith(b"PK\x03\x04"):
+        return "is a zip archive that holds no model, or was cut off; unpack it, or download it again"
+    return "is not an ONNX, TFLite, TensorFlow, Keras, PyTorch or .span model, or is damaged"
