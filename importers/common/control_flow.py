@@ -1,0 +1,172 @@
+"""Branches and loops of a source model, with its state and checks threaded through them.
+
+The functions given here convert the source's inner nodes. They may be called more than once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from importers.common.builder import Builder, Effects
+from span import ops
+from span.errors import ConversionError, SpanError, TypeCheckError
+from span.ir.expr import Expr, Tuple, next_serial, pack, unpack
+from span.ir.known import concrete
+from span.ir.types import join
+from span.ops.control import as_condition, make_if
+
+_T = TypeVar("_T")
+# Splits two arms' values into the expressions to choose between, and a function that rebuilds
+# one value from the chosen ones.
+Align: TypeAlias = Callable[[Any, Any], tuple[Sequence[Expr], Sequence[Expr], Callable[[list[Expr]], Any]]]
+
+UNTYPABLE = (TypeCheckError, ConversionError)
+_MOST_RETRIES = 64
+
+
+@dataclass
+class _Arm(Generic[_T]):
+    value: _T
+    effects: Effects
+
+
+def _as_lists(then: Sequence[Expr], otherwise: Sequence[Expr]) -> Any:
+    if len(then) != len(otherwise):
+        raise ConversionError(f"one branch has {len(then)} results, and the other {len(otherwise)}")
+    return then, otherwise, list
+
+
+def branch(
+    builder: Builder, condition: Expr, then: Callable[[], _T], otherwise: Callable[[], _T], align: Align = _as_lists
+) -> _T:
+    """The value of one arm or the other; by default each gives a list of expressions.
+
+    If the condition is known, only its arm is converted. An arm that raises or cannot be typed is
+    left out behind a run-time check, and so is one of two arms whose results differ in rank.
+    """
+    condition = as_condition(condition)
+    if (known := concrete(condition)) is not None:
+        return then() if known else otherwise()
+    since = next_serial()
+    first, second = _try_arm(builder, then), _try_arm(builder, otherwise)
+    if isinstance(first, SpanError):
+        if isinstance(second, SpanError):
+            raise first
+        return _keep(builder, second, ops.logical_not(condition), str(first))
+    if isinstance(second, SpanError):
+        return _keep(builder, first, condition, str(second))
+
+    then_values, else_values, rebuild = align(first.value, second.value)
+    written = [n for n in builder.state if first.effects.state.get(n) is not second.effects.state.get(n)]
+    then_values = [*then_values, *(first.effects.state.get(n) or builder.state[n][0] for n in written)]
+    else_values = [*else_values, *(second.effects.state.get(n) or builder.state[n][0] for n in written)]
+    try:
+        join(Tuple(then_values).type, Tuple(else_values).type)
+    except TypeCheckError as error:
+        message = (
+            f"only the other branch was imported, because {error}; import with this input's shape to take this one"
+        )
+        if _choose(builder):
+            return _keep(builder, second, ops.logical_not(condition), message)
+        return _keep(builder, first, condition, message)
+
+    result = make_if(condition, first.effects.guard(pack(then_values)), second.effects.guard(pack(else_values)), since)
+    if first.effects.checks or second.effects.checks:
+        builder.effects.checks.append(result)
+        builder.also_emitted(result)
+    values = [result] if len(then_values) == 1 else unpack(result)
+    count = len(values) - len(written)
+    builder.effects.state = dict(first.effects.state)
+    for name, value in zip(written, values[count:], strict=True):
+        builder.write_state(name, value)
+    chosen: _T = rebuild(values[:count])
+    return chosen
+
+
+def loop(
+    builder: Builder, condition: Callable[..., Expr], body: Callable[..., Sequence[Expr]], initial: Sequence[Expr]
+) -> list[Expr]:
+    """As `ops.while_loop`; the state that the body writes is carried too."""
+    count = len(initial)
+    carried: list[str] = []
+    checked = False
+
+    def inside(convert: Callable[..., _T], values: Sequence[Expr]) -> _Arm[_T]:
+        state = builder.effects.state | dict(zip(carried, values[count:], strict=True))
+        arm = _isolated(builder, lambda: convert(*values[:count]), state)
+        if written := [n for n, value in arm.effects.state.items() if n not in carried and value is not state.get(n)]:
+            raise _WritesState(written)
+        return arm
+
+    def test(*values: Expr) -> Expr:
+        arm = inside(condition, values)
+        if any(arm.effects.state[name] is not value for name, value in zip(carried, values[count:], strict=True)):
+            raise ConversionError("a loop's condition may not change the model's state")
+        return arm.effects.guard(as_condition(arm.value))
+
+    def step(*values: Expr) -> Expr:
+        nonlocal checked
+        arm = inside(body, values)
+        checked = bool(arm.effects.checks)
+        return arm.effects.guard(Tuple([*arm.value, *(arm.effects.state[name] for name in carried)]))
+
+    while True:
+        try:
+            results = ops.while_loop(test, step, [*initial, *map(builder.read_state, carried)])
+            break
+        except _WritesState as found:
+            carried += found.args[0]
+    if checked and results:
+        builder.effects.checks.append(results[0])
+    for name, value in zip(carried, results[count:], strict=True):
+        builder.write_state(name, value)
+    return results[:count]
+
+
+class _WritesState(Exception):
+    """A loop's body wrote state that the loop does not carry yet."""
+
+
+def retry_other_choice(builder: Builder, first_choice: int) -> bool:
+    """After a failure, switch the latest choice of arm since `first_choice` that has an untried side."""
+    lessons = builder.lessons
+    untried = [index for index in range(first_choice, builder.choices_made) if not lessons.choices[index]]
+    if not untried or lessons.retries >= _MOST_RETRIES:
+        return False
+    lessons.retries += 1
+    lessons.choices[untried[-1] :] = [True]
+    builder.choices_made = first_choice
+    return True
+
+
+def _choose(builder: Builder) -> bool:
+    if builder.choices_made == len(builder.lessons.choices):
+        builder.lessons.choices.append(False)
+    builder.choices_made += 1
+    return builder.lessons.choices[builder.choices_made - 1]
+
+
+def _isolated(builder: Builder, convert: Callable[[], _T], state: dict[str, Expr]) -> _Arm[_T]:
+    """Convert with effects of its own, which the caller decides what to do with."""
+    outer, builder.effects = builder.effects, Effects(dict(state))
+    try:
+        return _Arm(convert(), builder.effects)
+    finally:
+        builder.effects = outer
+
+
+def _try_arm(builder: Builder, convert: Callable[[], _T]) -> _Arm[_T] | SpanError:
+    first_choice = builder.choices_made
+    while True:
+        try:
+            return _isolated(builder, convert, builder.effects.state)
+        except UNTYPABLE as error:
+            if not retry_other_choice(builder, first_choice):
+                return error
+
+
+def _keep(builder: Builder, arm: _Arm[_T], taken: Expr, message: str) -> _T:
+    builder.require(taken, message)
+    builder.effects.state = arm.effects.state
+    builder.effects.checks += arm.effects.checks
+    return arm.value

@@ -1,0 +1,48 @@
+"""A source model's node, as the driver sees it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from span.ir.spans import Frame, Origin
+from span.ir.types import Type
+
+
+class Unsupported(Exception):
+    """Raised, with the reason, for a valid node that cannot be imported. The driver reports it by origin."""
+
+
+@dataclass(slots=True, eq=False)
+class SourceNode:
+    """Each importer subclasses this, and adds what its converters need to know of a node.
+
+    `version` chooses among an op's converters. `recovered` are the nodes of an earlier model that
+    this one remembers; the driver gives them their ids.
+    """
+
+    framework: ClassVar[str]
+
+    name: str
+    op_type: str
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    version: int = 0
+    scope: str = ""
+    frames: tuple[Frame, ...] = ()
+    recovered: Sequence[Origin] = ()
+
+    def origins(self, next_id: Callable[[], int]) -> list[Origin]:
+        """Its own origin, then the recovered ones. Asked after its converter has run."""
+        own = Origin(self.framework, self.name, self.op_type, self.scope, self.frames, next_id())
+        return [own, *(replace(origin, id=next_id(), recovered=True) for origin in self.recovered)]
+
+    def declared_types(self) -> Sequence[Type] | None:
+        """The types of its results, if the file states them all. An opaque call needs them."""
+        return None
+
+    def custom_arguments(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The `inputs` and `attrs` that a custom converter is given."""
+        return list(inputs), dict(self.attrs)
+
+    def why_unsupported(self) -> str:
+        """A hint to show if the op has no converter."""
+        return ""

@@ -1,0 +1,15 @@
+import os
+
+import pytest
+
+# Set before any framework loads: no telemetry, quiet logs, and one thread for each test worker.
+for name, value in {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "OMP_NUM_THREADS": "1",
+}.items():
+    os.environ.setdefault(name, value)
+
+pytest.register_assert_rewrite("tests.support")
