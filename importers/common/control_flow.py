@@ -74,7 +74,7 @@ def branch(
     if first.effects.checks or second.effects.checks:
         builder.effects.checks.append(result)
         builder.also_emitted(result)
-    values = [result] if len(then_values) == 1 else unpack(result)
+    values: list[Expr] = [result] if len(then_values) == 1 else unpack(result)
     count = len(values) - len(written)
     builder.effects.state = dict(first.effects.state)
     for name, value in zip(written, values[count:], strict=True):

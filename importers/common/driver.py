@@ -102,7 +102,7 @@ def _unsupported_error(builder: Builder, first: Refusal, nodes: Iterable[SourceN
         lines += [f"    {printable(reason)}"] if reason else []
     if builder.options.unsupported == "opaque":
         lines.append(
-            "The model does not declare their result types, so they cannot stay opaque. Supply converters with custom_convert_map."
+            "With no declared result types, they cannot stay opaque. Supply converters with custom_convert_map."
         )
     else:
         lines.append(

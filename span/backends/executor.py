@@ -106,8 +106,10 @@ def first_dynamic_expr(mod: Module) -> Expr | None:
     return None
 
 
-def name_inputs(mod: Module, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
-    """Every input's value under its own name, however it was given."""
+def name_inputs(
+    mod: Module, positional: Sequence[Any], named: Mapping[str, Any], *, partial: bool = False
+) -> dict[str, Any]:
+    """Each input's value under its own name, however it was given. With `partial`, some may be missing."""
     names = list(mod.inputs)
     expected = f"{counted(len(names), 'input')} ({', '.join(map(repr, names))})"
     if len(positional) > len(names):
@@ -129,6 +131,6 @@ def name_inputs(mod: Module, positional: Sequence[Any], named: Mapping[str, Any]
             raise InputError(
                 f"the weight {key!r} is frozen into the module; import with freeze_params=False to vary it"
             )
-    if missing := [name for name in names if name not in given]:
+    if not partial and (missing := [name for name in names if name not in given]):
         raise InputError(f"expected {expected}, got {len(given)}: nothing for {', '.join(map(repr, missing))}")
     return given

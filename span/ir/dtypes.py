@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from span.errors import TypeCheckError
 
 Array: TypeAlias = NDArray[Any]
+# A subscript built at run time, which NumPy's annotations cannot follow.
+Index: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = np.dtype[Any] | type | str
 Kind: TypeAlias = Literal["bool", "int", "uint", "float", "complex", "string"]
@@ -30,6 +32,7 @@ def as_dtype(value: DTypeLike) -> DType:
         return STRING if value.kind in "UST" else value
     if value in ("string", "str", str):
         return STRING
+    dtype: DType | None
     try:
         dtype = np.dtype(value) if value is not None else None
     except (TypeError, ValueError, SyntaxError):

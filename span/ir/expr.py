@@ -11,7 +11,7 @@ import numpy as np
 from span.errors import TypeCheckError, UsageError
 from span.ir import op as ops
 from span.ir.dims import DimLike, Shape
-from span.ir.dtypes import BOOL, STRING, Array, DType, DTypeLike, as_dtype, dtype_name, is_integer, kind
+from span.ir.dtypes import BOOL, STRING, Array, DType, DTypeLike, as_dtype, dtype_name, is_integer
 from span.ir.known import LARGEST_KNOWN, may_be_equal, propagate
 from span.ir.spans import Span
 from span.ir.types import FunctionType, TensorType, TupleType, Type, join, may_match
@@ -427,7 +427,7 @@ def _as_constant(value: object, peers: Sequence[object]) -> Constant:
         return const(value)
     if peer.dtype == BOOL and not isinstance(value, bool):
         return const(value)
-    if is_integer(peer.dtype) and isinstance(value, float) and not value.is_integer() or kind(peer.dtype) == "string":
+    if peer.dtype == STRING or (is_integer(peer.dtype) and isinstance(value, float) and not value.is_integer()):
         raise TypeCheckError(f"{value!r} cannot be used with a tensor of {dtype_name(peer.dtype)}; cast it first")
     return const(value, peer.dtype)
 

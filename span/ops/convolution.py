@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from span.ir.dtypes import Array
+from span.ir.dtypes import Array, Index
 from span.ir.expr import Expr
 from span.ir.op import op
 from span.ir.types import TensorType
@@ -64,9 +64,11 @@ def _run_conv(
     padded = window.padded(x, first_axis, 0)
     per_channel = (-1,) if channels_last else (-1, *[1] * len(outputs))
     if groups == channels == len(weight) or 0 in outputs or not x.size:
-        result = np.zeros(join_layout(len(x), len(weight), outputs, channels_last), x.dtype)  # type: ignore[arg-type]
+        shape: Any = join_layout(len(x), len(weight), outputs, channels_last)
+        result = np.zeros(shape, x.dtype)
+        filters = np.moveaxis(weight, (0, 1), (-1, -2))
         for tap, index in window.taps(outputs, first_axis) if x.size else ():
-            result += padded[index] * weight[(slice(None), 0, *tap)].reshape(per_channel)
+            result += padded[index] * filters[tap].reshape(per_channel)
     else:
         result = _multiply_patches(padded, weight, window, groups, channels_last)
     if bias is not None:
@@ -77,8 +79,9 @@ def _run_conv(
 def _multiply_patches(padded: Array, weight: Array, window: Window, groups: int, channels_last: bool) -> Array:
     count = padded.ndim - 2
     source = np.moveaxis(padded, -1, 1) if channels_last else padded
-    patches = sliding_window_view(source, window.extents, tuple(range(2, 2 + count)))  # type: ignore[call-overload]
-    patches = patches[(..., *(slice(None, None, step) for step in (*window.strides, *window.dilations)))]
+    patches = sliding_window_view(source, window.extents, tuple(range(2, 2 + count)))
+    steps: Index = (..., *(slice(None, None, step) for step in (*window.strides, *window.dilations)))
+    patches = patches[steps]
     rows = max(1, _LARGEST_PATCH_MATRIX * patches.shape[2] // patches.size)
     positions, taps = range(2, 2 + count), range(2 + count, 2 + 2 * count)
     batch, depth = len(padded), math.prod(weight.shape[1:])
@@ -91,8 +94,8 @@ def _multiply_patches(padded: Array, weight: Array, window: Window, groups: int,
             product = multiply_matrices(matrix, np.moveaxis(weight, 1, -1).reshape(-1, depth).T)
             bands.append(product.reshape(batch, *outputs, -1))
         else:
-            matrix = band.transpose(0, 1, *taps, *positions).reshape(batch, groups, depth, -1)
-            product = multiply_matrices(weight.reshape(groups, -1, depth), matrix).reshape(batch, -1, *outputs)
+            columns = band.transpose(0, 1, *taps, *positions).reshape(batch, groups, depth, -1)
+            product = multiply_matrices(weight.reshape(groups, -1, depth), columns).reshape(batch, -1, *outputs)
             bands.append(np.moveaxis(product, 1, -1) if channels_last else product)
     return bands[0] if len(bands) == 1 else np.concatenate(bands, 1 if channels_last else 2)
 

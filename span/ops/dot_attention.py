@@ -43,10 +43,9 @@ def _expand_attention(
     scores = scaled @ el.widen(key).mT
     if causal:
         scores = el.where(lower_triangle(size(query, -2), size(key, -2)), scores, -math.inf)
-    if mask is None:
-        weights = softmax(scores, axis=-1)
-    else:
-        weights = masked_softmax(el.where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + el.widen(mask))
+    if mask is not None:
+        scores = el.where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + el.widen(mask)
+    weights = softmax(scores, axis=-1) if mask is None else masked_softmax(scores)
     return el.cast(weights @ el.widen(value), query.dtype)
 
 

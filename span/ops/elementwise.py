@@ -14,7 +14,7 @@ import numpy as np
 from span.ir import dims
 from span.ir.attributes import DTypeAttr
 from span.ir.dims import UNKNOWN, Dim, provably_at_most, provably_different, provably_equal
-from span.ir.dtypes import BOOL, STRING, Array, DType, DTypeLike, as_dtype, compute_dtype, convert
+from span.ir.dtypes import BOOL, STRING, Array, DType, DTypeLike, Kind, as_dtype, compute_dtype, convert
 from span.ir.expr import Expr, Operand
 from span.ir.op import Kernel, Op, op
 from span.ir.types import TensorType
@@ -27,7 +27,6 @@ from span.ops.checks import (
     INTEGERS,
     NUMBERS,
     REALS,
-    Kind,
     broadcast_shapes,
     common_dtype,
 )

@@ -31,7 +31,7 @@ def select(x: Expr, axis: int, index: Size) -> Expr:
 
 
 def _element_positions(indices: Array, axis: int) -> tuple[Array, ...]:
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = indices
     return tuple(positions)
 

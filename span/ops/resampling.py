@@ -1,6 +1,6 @@
 """Resampling along any axes. It is a composite of gathers, so every back end agrees on the coordinates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from span.ir.attributes import Axes
@@ -143,7 +143,7 @@ def cubic_weight(distance: Expr, a: float) -> Expr:
 
 
 def _filter_rows(
-    x: Expr, positions: Expr, length: Size, weight: Any, stretch: Expr | None, exclude_outside: bool
+    x: Expr, positions: Expr, length: Size, weight: Callable[[Expr], Expr], stretch: Expr | None, exclude_outside: bool
 ) -> Expr:
     """Filters the last axis with a dense matrix, since the number of taps depends on the scale."""
     margin: Size = 0

@@ -148,7 +148,7 @@ def _run_sequence_concat(items: list[Any], if_empty: Array | None = None, *, axi
 
 @op(widens=False)
 def sequence_split(x: Expr, lengths: Expr | None = None, *, axis: Axis) -> SequenceType:
-    """Parts of the given lengths, of which there may be any number. Without them, each position of `axis`, less that axis."""
+    """Any number of parts of the given lengths; without them, each position of `axis`, less that axis."""
     if lengths is None:
         return SequenceType(with_dim(x.shape, axis), x.dtype)
     common_dtype(lengths, kinds=INTEGERS)
@@ -159,5 +159,6 @@ def sequence_split(x: Expr, lengths: Expr | None = None, *, axis: Axis) -> Seque
 @sequence_split.def_kernel
 def _run_sequence_split(x: Array, lengths: Array | None = None, *, axis: int) -> list[Array]:
     if lengths is None:
-        return [x[(*[slice(None)] * axis, index, ...)] for index in range(x.shape[axis])]
+        rows = np.moveaxis(x, axis, 0)
+        return [rows[index, ...] for index in range(len(rows))]
     return split_array(x, lengths, axis=axis)

@@ -2,7 +2,7 @@
 
 import builtins
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from span.ir import dims
 from span.ir.attributes import Axes, Axis
 from span.ir.dims import UNKNOWN, Dim, provably_at_most, provably_different
-from span.ir.dtypes import INT64, STRING, Array, is_integer
+from span.ir.dtypes import INT64, STRING, Array, Index, is_integer
 from span.ir.expr import Expr, Operand, Tuple, const, unpack
 from span.ir.op import op
 from span.ir.types import TensorType, TupleType
@@ -76,7 +76,14 @@ def _run_slice(x: Array, starts: Array, stops: Array, steps: Array | None = None
     strides = [1] * len(axes) if steps is None else steps.tolist()
     for axis, *bounds in zip(axes, starts.tolist(), stops.tolist(), strides, strict=True):
         index[axis] = builtins.slice(*bounds)
-    return x[(*index, ...)]
+    return _subscript(x, index)
+
+
+def _subscript(x: Array, ranges: Iterable[builtins.slice]) -> Array:
+    # The ellipsis keeps a tensor of rank 0 an array.
+    index: Index = (*ranges, ...)
+    view: Array = x[index]
+    return view
 
 
 def slice(
@@ -145,13 +152,13 @@ def _run_pad(x: Array, before: Array, after: Array, value: Array | None = None, 
     if mode == "constant":
         shape = [n + low + high for n, (low, high) in zip(x.shape, grown, strict=True)]
         padded = np.full(shape, ("" if x.dtype == STRING else 0) if value is None else value[()], x.dtype)
-        padded[(*(builtins.slice(low, low + n) for n, (low, _) in zip(x.shape, grown, strict=True)), ...)] = x
+        _subscript(padded, (builtins.slice(low, low + n) for n, (low, _) in zip(x.shape, grown, strict=True)))[...] = x
     else:
         padded = np.pad(x, grown, mode) if x.ndim else x
     kept = [(max(-low, 0), n - max(-high, 0)) for n, (low, high) in zip(padded.shape, widths, strict=True)]
     if any(start > stop for start, stop in kept):
         raise ValueError(f"padding of {widths} removes more than the shape {x.shape} holds")
-    return padded[(*(builtins.slice(*bounds) for bounds in kept), ...)]
+    return _subscript(padded, (builtins.slice(*bounds) for bounds in kept))
 
 
 def pad(

@@ -31,7 +31,7 @@ def _run_top_k(x: Array, k: Array, *, axis: int, largest: bool) -> tuple[Array, 
         order = length - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
     else:
         order = np.argsort(x, axis, kind="stable")
-    order = order.take(np.arange(k), axis)
+    order = order.take(np.arange(int(k)), axis)
     return np.take_along_axis(x, order, axis), order
 
 

@@ -1,0 +1,3 @@
+from span.cli.main import main
+
+main()

@@ -1,0 +1,118 @@
+"""`span run`."""
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import span
+from span.backends.samples import complete_inputs
+from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
+from span.cli.output import echo_json, echo_table, json_option, progress
+from span.errors import UsageError, counted
+from span.files import atomic_write
+from span.ir.dims import format_shape
+from span.ir.dtypes import STRING, Array, compute_dtype, dtype_name, kind
+
+
+@click.command("run")
+@model_argument
+@input_options
+@target_option
+@device_option
+@click.option(
+    "-o", "destination", type=click.Path(path_type=Path), metavar="FILE", help="Save to .npz, or one to .npy."
+)
+@json_option
+@importer_options
+def command(
+    model: Path,
+    inputs: dict[str, Any],
+    seed: int,
+    target: str,
+    device: str,
+    destination: Path | None,
+    as_json: bool,
+    importing: Importing,
+) -> None:
+    """Run a model once, on seeded inputs where none are given."""
+    mod = importing.load(model)
+    values = complete_inputs(mod, inputs, seed)
+    with progress("running"):
+        outputs = dict(_arrays(dict(zip(mod.outputs, span.run(mod, values, target, device), strict=True))))
+    if destination is not None:
+        _save(outputs, destination)
+    report = {
+        "inputs": [_summary(*entry) for entry in _arrays(values)],
+        "outputs": [_summary(*e) for e in outputs.items()],
+    }
+    if as_json:
+        echo_json(report)
+        return
+    rows = [
+        [
+            role[:-1],
+            row["name"],
+            format_shape(row["shape"]),
+            row["dtype"],
+            *map(_figure, (row["min"], row["mean"], row["max"])),
+        ]
+        for role, summaries in report.items()
+        for row in summaries
+    ]
+    echo_table(["", "name", "shape", "dtype", "min", "mean", "max"], rows, right=(4, 5, 6))
+
+
+def _arrays(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+    """Each element of a sequence is an array of its own, and an absent optional is left out."""
+    for name, value in values.items():
+        if isinstance(value, list | tuple):
+            yield from _arrays({f"{name}.{index}": element for index, element in enumerate(value)})
+        elif value is not None:
+            yield name, np.asarray(value)
+
+
+def _summary(name: str, array: Array) -> dict[str, Any]:
+    summary = {
+        "name": name,
+        "shape": array.shape,
+        "dtype": dtype_name(array.dtype),
+        "min": None,
+        "mean": None,
+        "max": None,
+    }
+    if array.size and array.dtype != STRING:
+        real = np.abs(array) if kind(array.dtype) == "complex" else array.astype(np.float64)
+        with np.errstate(all="ignore"):
+            return {**summary, "min": real.min(), "mean": real.mean(), "max": real.max()}
+    return summary
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.6g}"
+
+
+def _save(outputs: Mapping[str, Array], path: Path) -> None:
+    alone = path.suffix.lower() == ".npy"
+    if alone and len(outputs) != 1:
+        raise UsageError(f"a .npy file holds one array, but the model has {counted(len(outputs), 'output')}; use .npz")
+    plain = {name: _storable(array) for name, array in outputs.items()}
+    with atomic_write(path) as file:
+        if alone:
+            np.lib.format.write_array(file, next(iter(plain.values())), allow_pickle=False)
+            return
+        # Written by hand, since savez would take an output named "file" for its own argument.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in plain.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.lib.format.write_array(entry, array, allow_pickle=False)
+
+
+def _storable(array: Array) -> Array:
+    """The .npy format has no narrow types, and holds objects only as pickles."""
+    if array.dtype == STRING:
+        return array.astype(str)
+    return array if array.dtype == np.float16 else array.astype(compute_dtype(array.dtype), copy=False)

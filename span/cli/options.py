@@ -1,0 +1,98 @@
+"""The options that commands share."""
+
+import functools
+import runpy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+
+import span
+from span.backends.targets import target_names
+from span.cli.output import progress
+from span.cli.typed_values import parse_shape, parse_value, split_assignment
+from span.errors import SpanError, UsageError
+from span.ir.op import all_ops
+
+_Command: TypeAlias = Callable[..., None]
+
+model_argument = click.argument("model", type=click.Path(path_type=Path))
+target_option = click.option("--target", default="numpy", show_default=True, help="What runs the model.")
+device_option = click.option("--device", default="cpu", show_default=True, help="cpu, or cuda for the torch target.")
+
+
+@dataclass(frozen=True)
+class Importing:
+    """The importers' options that the user gave, as keywords of `span.load`."""
+
+    keywords: dict[str, Any]
+
+    def load(self, path: Path, **overrides: Any) -> span.Module:
+        with progress(f"importing {path.name}"):
+            return span.load(path, **{**self.keywords, **overrides})
+
+
+def importer_options(command: _Command) -> _Command:
+    """Adds the importers' options, and passes them to the command as `importing`."""
+
+    @click.option(
+        "--shape", multiple=True, metavar="NAME=1,3,224,224", help="An input's shape. Names and ? stay dynamic."
+    )
+    @click.option("--dtype", multiple=True, metavar="NAME=DTYPE", help="An input's dtype.")
+    @click.option("--output", "outputs", multiple=True, metavar="NAME", help="A tensor to take as an output.")
+    @click.option("--signature", metavar="KEY", help="The signature of a SavedModel or a TFLite file.")
+    @click.option("--constant", multiple=True, metavar="NAME=VALUE", help="Fix an input to a value or a .npy file.")
+    @click.option("--unsupported", type=click.Choice(["raise", "opaque"]), help="Whether unknown ops stop the import.")
+    @click.option("--trust", is_flag=True, help="Let Python that is stored in the file run.")
+    @click.option("--plugin", multiple=True, metavar="FILE.py", help="A file that defines custom_convert_map.")
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        keywords = {
+            "shape": _by_name(given.pop("shape"), "--shape", "input=1,3,224,224", parse_shape),
+            "dtype": _by_name(given.pop("dtype"), "--dtype", "input=float32", str.lower),
+            "constants": _by_name(given.pop("constant"), "--constant", "keep_prob=1.0", parse_value),
+            "outputs": list(given.pop("outputs")),
+            "custom_convert_map": {op: fn for path in given.pop("plugin") for op, fn in _load_plugin(path).items()},
+            **{name: given.pop(name) for name in ("signature", "unsupported", "trust")},
+        }
+        command(importing=Importing({name: value for name, value in keywords.items() if value}), **given)
+
+    return with_options
+
+
+def input_options(command: _Command) -> _Command:
+    """Adds `--input` and `--seed`, and passes `inputs` (only those given, by name) and `seed`."""
+
+    @click.option("--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="An input's value, or its file.")
+    @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For inputs not given.")
+    @functools.wraps(command)
+    def with_options(inputs: Sequence[str], **given: Any) -> None:
+        command(inputs=_by_name(inputs, "--input", "image=image.npy", parse_value), **given)
+
+    return with_options
+
+
+def _by_name(texts: Sequence[str], option: str, example: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    values = {}
+    for name, value in (split_assignment(text, option, example) for text in texts):
+        if name in values:
+            raise UsageError(f"{option} names {name!r} twice")
+        values[name] = parse(value)
+    return values
+
+
+def _load_plugin(path: str) -> dict[str, Any]:
+    """Runs the user's file. It may also register ops and targets, and then needs no converters."""
+    registered = len(all_ops()), target_names()
+    try:
+        names = runpy.run_path(path, run_name="span_plugin")
+    except SpanError:
+        raise
+    except Exception as error:
+        raise UsageError(f"the plugin {path} failed: {type(error).__name__}: {error}") from error
+    converters = names.get("custom_convert_map", {} if registered != (len(all_ops()), target_names()) else None)
+    if not isinstance(converters, dict):
+        raise UsageError(f'the plugin {path} must define a dict: custom_convert_map = {{"OpType": function}}')
+    return converters

@@ -1,0 +1,66 @@
+"""How commands write: colour on a terminal and plain text in a pipe, tables, JSON and progress."""
+
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import click
+
+from span.ir.spans import Origin, Span
+from span.quoting import printable
+
+FINDING = 1
+BAD_INPUT = 2
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Write the report as JSON.")
+
+
+def wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def echo_table(header: Sequence[str], rows: Sequence[Sequence[object]], right: Collection[int] = ()) -> None:
+    """Aligned columns that are never cut or wrapped. Those numbered in `right` are aligned right."""
+    cells = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        padded = (cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row))
+        click.secho("  ".join(padded).rstrip(), bold=(number == 0) or None, color=wants_colour())
+
+
+def echo_json(report: object) -> None:
+    """Strict JSON. Spans and origins become objects, and numbers that JSON lacks become strings."""
+    click.echo(json.dumps(_plain(report), indent=2))
+
+
+@contextlib.contextmanager
+def progress(message: str) -> Iterator[None]:
+    """A spinner during long work, if there is a terminal to show it."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(printable(message))):
+        yield
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case Span():
+            return {"source_name": value.source_name, "origins": _plain(value.origins)}
+        case Origin():
+            names = {"framework": value.framework, "node": value.node, "op_type": value.op_type, "scope": value.scope}
+            return {**names, "location": value.location._asdict() if value.location else None}
+        case dict():
+            return {key: _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case float() if not math.isfinite(value):
+            return str(value)
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value
