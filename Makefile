@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The version that the figures in the docs were measured with; setup.cfg gives the supported range.
+TORCH ?= torch==2.13.0
+WORKERS ?= 2
+
+export ORT_DISABLE_TELEMETRY := 1
+export TF_CPP_MIN_LOG_LEVEL := 3
+export TF_ENABLE_ONEDNN_OPTS := 0
+
+.PHONY: demo test lint conformance
+
+$(VENV)/installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --no-compile "$(TORCH)"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	touch $@
+
+demo: $(VENV)/installed
+	@for example in examples/import_*.py; do echo; echo "# $$example"; $(BIN)/python $$example || exit 1; done
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile
+
+conformance: $(VENV)/installed
+	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile -m conformance
