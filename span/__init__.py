@@ -1,7 +1,10 @@
 """Modelspan: one typed IR for PyTorch, TensorFlow, TFLite and ONNX models, in which every
 expression knows the node, module and Python line that it came from."""
 
-from span import ops
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from span import ops, passes
 from span.backends.executor import create_executor, run
 from span.backends.targets import register_target
 from span.errors import (
@@ -28,6 +31,24 @@ from span.passes.legalization import legalize
 from span.passes.weights import bind_params_by_name
 from span.provenance.filler import SpanFiller, set_span
 
+if TYPE_CHECKING:
+    from span.backends.onnx_export.export import to_onnx
+    from span.passes.extraction import extract
+    from span.passes.pipeline import optimize
+    from span.storage.writer import save
+    from span.text.parser import parse
+    from span.text.tokens import ParseError
+
+# Imported when first used, which keeps `import span` quick.
+_LAZY = {
+    "ParseError": "span.text.tokens",
+    "extract": "span.passes.extraction",
+    "optimize": "span.passes.pipeline",
+    "parse": "span.text.parser",
+    "save": "span.storage.writer",
+    "to_onnx": "span.backends.onnx_export.export",
+}
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -50,6 +71,7 @@ __all__ = [
     "Module",
     "OptionalType",
     "Origin",
+    "ParseError",
     "Quantization",
     "SequenceType",
     "Span",
@@ -69,14 +91,32 @@ __all__ = [
     "bind_params_by_name",
     "const",
     "create_executor",
+    "extract",
     "legalize",
     "load",
     "ops",
+    "optimize",
+    "parse",
+    "passes",
     "register_op",
     "register_target",
     "run",
+    "save",
     "set_span",
     "structural_equal",
+    "to_onnx",
     "var",
     "verify_span",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

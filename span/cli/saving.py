@@ -13,7 +13,7 @@ def write_module(mod: span.Module, path: Path) -> None:
     if ending == ".span":
         span.save(mod, path)
     elif ending == ".onnx":
-        from span.backends.onnx_export.files import write_onnx
+        from span.backends.onnx_export.export import write_onnx
 
         write_onnx(mod, path)
     elif ending == ".txt":

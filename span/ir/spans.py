@@ -85,11 +85,11 @@ class Span:
     chain one link at a time stays linear.
     """
 
-    __slots__ = ("_flat", "_parts", "source_name")
+    __slots__ = ("_flat", "parts", "source_name")
 
     def __init__(self, source_name: str, origins: Iterable[Origin | Span] = ()) -> None:
         self.source_name = source_name
-        self._parts = tuple(origins)
+        self.parts = tuple(origins)
         self._flat: tuple[Origin, ...] | None = None
 
     @property
@@ -97,14 +97,14 @@ class Span:
         if self._flat is None:
             found: dict[Origin, None] = {}
             seen: set[int] = set()
-            pending = list(reversed(self._parts))
+            pending = list(reversed(self.parts))
             while pending:
                 part = pending.pop()
                 if isinstance(part, Origin):
                     found[part] = None
                 elif id(part) not in seen:
                     seen.add(id(part))
-                    pending.extend(reversed(part._parts if part._flat is None else part._flat))
+                    pending.extend(reversed(part.parts if part._flat is None else part._flat))
             self._flat = tuple(found)
         return self._flat
 
