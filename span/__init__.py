@@ -33,6 +33,7 @@ from span.provenance.filler import SpanFiller, set_span
 
 if TYPE_CHECKING:
     from span.backends.onnx_export.export import to_onnx
+    from span.partition.tensorrt import partition_for_tensorrt
     from span.passes.extraction import extract
     from span.passes.pipeline import optimize
     from span.storage.writer import save
@@ -45,6 +46,7 @@ _LAZY = {
     "extract": "span.passes.extraction",
     "optimize": "span.passes.pipeline",
     "parse": "span.text.parser",
+    "partition_for_tensorrt": "span.partition.tensorrt",
     "save": "span.storage.writer",
     "to_onnx": "span.backends.onnx_export.export",
 }
@@ -97,6 +99,7 @@ __all__ = [
     "ops",
     "optimize",
     "parse",
+    "partition_for_tensorrt",
     "passes",
     "register_op",
     "register_target",

@@ -38,7 +38,7 @@ def complete_inputs(
     values = {name: as_value(value, types[name], f"input {name!r}", sizes) for name, value in values.items()}
     missing = {name: type_ for name, type_ in types.items() if name not in values}
     if missing:
-        sizes = _choose_sizes(mod, sizes)
+        sizes = choose_sizes(mod, sizes)
         limits = _index_limits(mod)
         for name, type_ in missing.items():
             generator = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
@@ -46,7 +46,7 @@ def complete_inputs(
     return {name: values[name] for name in types}
 
 
-def _choose_sizes(mod: Module, known: dict[str, Dim]) -> dict[str, Dim]:
+def choose_sizes(mod: Module, known: dict[str, Dim]) -> dict[str, Dim]:
     shapes = [type_.shape for type_ in mod.inputs.values() if isinstance(type_, TensorType)]
     symbols = {name for shape in shapes for dim in shape for name in symbols_in(dim)}
     inner = {name for shape in shapes for dim in shape[1:] for name in symbols_in(dim)}
