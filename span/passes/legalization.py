@@ -2,40 +2,13 @@
 
 from collections.abc import Callable, Collection
 
-from span.errors import SpanError, TargetError, UsageError
-from span.ir.expr import Call, Expr, Function, Tuple, TupleGetItem
+from span.errors import TargetError, UsageError
+from span.ir.expr import Call, Expr, Function
 from span.ir.op import all_ops
-from span.ir.visit import ExprMutator
 from span.module import Module
+from span.passes.dead_code import project
+from span.passes.rewriting import Rewriter, rewrite
 from span.quoting import printable
-
-# Decompositions nest only a few levels deep; more rounds than this mean that some form a cycle.
-_MOST_ROUNDS = 32
-
-
-class _Expander(ExprMutator):
-    def __init__(self, supported: Callable[[Call], bool], consumer: str) -> None:
-        self._supported = supported
-        self._consumer = consumer
-
-    def visit_call(self, call: Call) -> Expr:
-        if self._supported(call):
-            return call
-        try:
-            expanded = call.op.decomposition(*call.args, **call.attrs) if call.op.decomposition else None
-        except SpanError as error:
-            raise error.at(call.span) from None
-        if expanded is not None:
-            return expanded
-        if call.op.name == "opaque":
-            raise TargetError(
-                f"{printable(call.attrs['op_type'])} has no converter, so it can only be shown", call.span
-            )
-        operands = ", ".join(str(arg.type) for arg in call.args)
-        raise TargetError(f"{self._consumer} cannot handle {call.op.name}({operands})", call.span)
-
-    def visit_tuple_get_item(self, item: TupleGetItem) -> Expr:
-        return item.tuple_value.fields[item.index] if isinstance(item.tuple_value, Tuple) else item
 
 
 def legalize(
@@ -48,16 +21,26 @@ def legalize(
     if not callable(supported):
         names = {supported} if isinstance(supported, str) else set(supported)
         if unknown := names - all_ops().keys():
-            raise UsageError(f"there is no op named {min(unknown)!r}")
+            raise UsageError(f"there is no op named {min(unknown, key=str)!r}")
         return legalize(mod, lambda call: call.op.name in names, consumer=consumer)
-    for _ in range(_MOST_ROUNDS):
-        expanded = mod.transform(_Expander(supported, consumer))
-        if expanded is mod:
-            return mod
-        mod = expanded
-    stuck = next(expr for expr in mod.exprs() if isinstance(expr, Call) and not supported(expr))
-    raise TargetError(f"expanding {stuck.op.name} for {consumer} never ends", stuck.span)
+
+    def expand(expr: Expr, rewriter: Rewriter) -> Expr | None:
+        if not isinstance(expr, Call):
+            return project(expr, rewriter)
+        return None if supported(expr) else _expanded(expr, consumer)
+
+    return rewrite(mod, expand, keep_types=False)
 
 
 def legalize_function(function: Function, supported: Callable[[Call], bool], consumer: str) -> Function:
     return legalize(Module(function), supported, consumer=consumer).main
+
+
+def _expanded(call: Call, consumer: str) -> Expr:
+    expanded = call.op.decomposition(*call.args, **call.attrs) if call.op.decomposition else None
+    if expanded is not None:
+        return expanded
+    if call.op.name == "opaque":
+        raise TargetError(f"{printable(call.attrs['op_type'])} has no converter, so it can only be shown", call.span)
+    operands = ", ".join(str(arg.type) for arg in call.args)
+    raise TargetError(f"{consumer} cannot handle {call.op.name}({operands})", call.span)

@@ -1,0 +1,102 @@
+"""Keeps provenance through a rewrite: spans for what is made, and an heir for what is removed."""
+
+from collections.abc import Sequence
+
+from span.ir.expr import Call, Constant, Expr, Function
+from span.ir.spans import Absorption, Origin, Span
+from span.provenance.ropes import walk_spans
+
+
+class Lineage:
+    """Records each replacement, and at the end gives the module's new table of absorbed spans."""
+
+    def __init__(self, absorbed: Sequence[Absorption]) -> None:
+        self._earlier = absorbed
+        self._absorbed: list[Absorption] = []
+        # By the identity of the removed span, which its entry keeps alive.
+        self._heirs = {id(entry.absorbed): entry for entry in absorbed}
+
+    def record(self, result: Expr, made: Sequence[Expr], removed: Sequence[Expr]) -> None:
+        """`result` took the place of `removed[0]`, and the rest of `removed` lost their last user with it."""
+        span = removed[0].span
+        if span is None:
+            return
+        others = [expr for expr in removed[1:] if expr.span is not None]
+        fresh = [expr for expr in made if expr.span is None]
+        # A rule that hands the span to something it made has moved the computation, not fused it.
+        moved = any(expr.span is span for expr in made)
+        if result not in fresh or moved or any(isinstance(expr, Function) for expr in removed):
+            for expr in fresh:
+                expr.span = Span(span.source_name, (span,))
+            self._absorb([removed[0], *others], result)
+            return
+        constants = [expr for expr in others if isinstance(expr, Constant)]
+        computed = [expr for expr in others if not isinstance(expr, Constant)]
+        fused = self._fuse(span, computed) if computed else span
+        # Weights are credited to the new weights, so that a fused layer lists only layers.
+        if any(isinstance(expr, Constant) for expr in fresh):
+            folded = self._fuse(fused, constants, replaces=isinstance(result, Constant))
+            constants = []
+        for expr in fresh:
+            if isinstance(expr, Constant):
+                expr.span = folded
+            else:
+                expr.span = fused if expr is result else Span(span.source_name, (fused,))
+        self._absorb(constants, result)
+
+    def table(self, exprs: Sequence[Expr]) -> tuple[Absorption, ...]:
+        """Every entry points straight at one of `exprs`, so the table does not grow from pass to pass."""
+        live = {id(expr.span): expr.span for expr in exprs if expr.span is not None}
+        survivors: dict[int, Span | None] = dict(live)
+        entries = {}
+        for entry in (*self._earlier, *self._informative(exprs, list(live.values()))):
+            survivor = self._survivor(entry.survivor, survivors)
+            if survivor is not None and id(entry.absorbed) not in live:
+                entries[id(entry.absorbed), id(survivor)] = Absorption(entry.absorbed, survivor)
+        return tuple(entries.values())
+
+    def _fuse(self, span: Span, exprs: Sequence[Expr], replaces: bool = True) -> Span:
+        parts = [expr.span for expr in exprs if expr.span is not None]
+        fused = Span(span.source_name, (span, *parts))
+        for part in (span, *parts) if replaces else parts:
+            self._heirs[id(part)] = Absorption(part, fused)
+        return fused
+
+    def _absorb(self, removed: Sequence[Expr], result: Expr) -> None:
+        gone = set(removed)
+        for expr in removed:
+            # What only rearranged a value that is still there is best represented by that value.
+            rearranges = isinstance(expr, Call) and expr.op.moves == "first" and expr is not removed[0]
+            heir = expr.operands[0] if rearranges and expr.operands[0] not in gone else result
+            if expr.span is not None and heir.span is not None and heir.span is not expr.span:
+                entry = self._heirs[id(expr.span)] = Absorption(expr.span, heir.span)
+                self._absorbed.append(entry)
+
+    def _informative(self, exprs: Sequence[Expr], live: Sequence[Span]) -> list[Absorption]:
+        """The new entries, less those for a part of a node that still has an expression of its own."""
+        if not self._absorbed:
+            return []
+        names = {expr.span.source_name for expr in exprs if expr.span is not None and not isinstance(expr, Constant)}
+        seen: set[int] = set()
+        present = set(_origins(walk_spans(live, seen)))
+        return [
+            entry
+            for entry in self._absorbed
+            if entry.absorbed.source_name not in names
+            or not present.issuperset(_origins(walk_spans([entry.absorbed], seen)))
+        ]
+
+    def _survivor(self, span: Span, survivors: dict[int, Span | None]) -> Span | None:
+        path = []
+        while id(span) not in survivors:
+            path.append(id(span))
+            survivors[id(span)] = None
+            if id(span) in self._heirs:
+                span = self._heirs[id(span)].survivor
+        survivor = survivors[id(span)]
+        survivors.update(dict.fromkeys(path, survivor))
+        return survivor
+
+
+def _origins(spans: Sequence[Span]) -> list[Origin]:
+    return [part for span in spans for part in span.parts if isinstance(part, Origin)]
