@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from importers.common.converters import ConverterTable
 from importers.common.inputs import Inputs
-from importers.common.nodes import SourceNode, Unsupported
+from importers.common.nodes import SourceNode, Unsupported, numbered
 from importers.common.options import ImportOptions
 from span.errors import ConversionError, SpanError
 from span.ir.dims import DimLike
@@ -80,26 +80,34 @@ class Builder:
         self._stand_ins: list[tuple[Span, Expr]] = []
 
     def input(
-        self, name: str, shape: Sequence[DimLike] | None, dtype: DTypeLike | None, aliases: Sequence[str] = ()
+        self,
+        name: str,
+        shape: Sequence[DimLike] | None,
+        dtype: DTypeLike | None,
+        aliases: Sequence[str] = (),
+        recovered: Sequence[Origin] = (),
     ) -> Expr:
         """The next tensor input, or the constant that the caller fixed it to.
 
         `shape` and `dtype` are what the file declares, or None. Each None in a shape becomes a symbol.
         """
-        return self.tag(self.inputs.tensor(name, shape, dtype, aliases), name, "Input")
+        return self.tag(self.inputs.tensor(name, shape, dtype, aliases), name, "Input", recovered)
 
-    def typed_input(self, name: str, type_: Type, aliases: Sequence[str] = ()) -> Expr:
+    def typed_input(
+        self, name: str, type_: Type, aliases: Sequence[str] = (), recovered: Sequence[Origin] = ()
+    ) -> Expr:
         """The next input, where it is a sequence or an optional."""
-        return self.tag(self.inputs.typed(name, type_, aliases), name, "Input")
+        return self.tag(self.inputs.typed(name, type_, aliases), name, "Input", recovered)
 
-    def weight(self, name: str, data: Array) -> Constant:
+    def weight(self, name: str, data: Array, recovered: Sequence[Origin] = ()) -> Constant:
         """A named constant that is a view of `data`; copy a live object's array first."""
-        return self.tag(Constant(data, name=name), name, "Weight")
+        return self.tag(Constant(data, name=name), name, "Weight", recovered)
 
-    def tag(self, made: _T, name: str, op_type: str) -> _T:
+    def tag(self, made: _T, name: str, op_type: str, recovered: Sequence[Origin] = ()) -> _T:
         """Give a span to what belongs to the model as a whole, rather than to one of its nodes."""
         if self.options.spans:
-            SpanFiller(Origin(self.framework, name, op_type, id=self.next_id())).fill(made)
+            own = Origin(self.framework, name, op_type, id=self.next_id())
+            SpanFiller(own, further=numbered(recovered, self.next_id)).fill(made)
         return made
 
     def convert(self, node: SourceNode, inputs: Sequence[Any]) -> Any:

@@ -33,7 +33,7 @@ class SourceNode:
     def origins(self, next_id: Callable[[], int]) -> list[Origin]:
         """Its own origin, then the recovered ones. Asked after its converter has run."""
         own = Origin(self.framework, self.name, self.op_type, self.scope, self.frames, next_id())
-        return [own, *(replace(origin, id=next_id(), recovered=True) for origin in self.recovered)]
+        return [own, *numbered(self.recovered, next_id)] if self.recovered else [own]
 
     def declared_types(self) -> Sequence[Type] | None:
         """The types of its results, if the file states them all. An opaque call needs them."""
@@ -46,3 +46,8 @@ class SourceNode:
     def why_unsupported(self) -> str:
         """A hint to show if the op has no converter."""
         return ""
+
+
+def numbered(recovered: Sequence[Origin], next_id: Callable[[], int]) -> list[Origin]:
+    """Origins that a file remembers, with ids of this import."""
+    return [replace(origin, id=next_id(), recovered=True) for origin in recovered]
