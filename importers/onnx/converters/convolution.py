@@ -1,0 +1,93 @@
+"""Convolutions, and the attributes that place a sliding window."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from importers.common.nodes import Unsupported
+from importers.onnx.table import converter
+from span import ops
+from span.ir.dims import provably_different
+from span.ir.expr import Expr
+from span.ops.windows import Window
+
+
+def pad_pairs(pads: Sequence[int], count: int) -> list[tuple[int, int]]:
+    """ONNX lists every axis's start, then every axis's end."""
+    if pads and len(pads) != 2 * count:
+        raise ValueError(f"pads must hold two values for each of {count} spatial axes, not {list(pads)}")
+    return list(zip(pads[:count], pads[count:], strict=True)) or [(0, 0)] * count
+
+
+def placement(
+    x: Expr, auto_pad: str, pads: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> dict[str, Any]:
+    """The attributes that the IR's spatial ops share."""
+    if auto_pad not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ValueError(f"{auto_pad!r} is not a value of auto_pad")
+    same = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower"}.get(auto_pad)
+    padding = same or pad_pairs(() if auto_pad == "VALID" else pads, x.rank - 2)
+    return {"padding": padding, "strides": strides or 1, "dilations": dilations or 1}
+
+
+def check_kernel_shape(weight: Expr, kernel_shape: Sequence[int]) -> None:
+    actual = weight.shape[2:]
+    if kernel_shape and (len(kernel_shape) != len(actual) or any(map(provably_different, kernel_shape, actual))):
+        raise ValueError(f"kernel_shape is {list(kernel_shape)}, but the weights' window is {list(actual)}")
+
+
+@converter("Conv", since=1)
+def conv(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Expr:
+    check_kernel_shape(weight, kernel_shape)
+    return ops.conv(x, weight, bias, groups=group, **placement(x, auto_pad, pads, strides, dilations))
+
+
+@converter("ConvTranspose", since=1)
+def conv_transpose(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Expr:
+    check_kernel_shape(weight, kernel_shape)
+    count = x.rank - 2
+    padding = placement(x, auto_pad, pads, strides, dilations)["padding"]
+    window = Window(kernel_shape or weight.shape[2:], strides or [1] * count, padding, dilations or [1] * count)
+    extra = output_padding or [0] * count
+    if output_shape or isinstance(padding, str):
+        totals = [
+            extent + more - stride for extent, more, stride in zip(window.extents, extra, window.strides, strict=True)
+        ]
+        if output_shape:
+            per_axis = zip(totals, x.shape[2:], window.strides, output_shape[-count:], strict=True)
+            totals = [total + length * stride - wanted for total, length, stride, wanted in per_axis]
+        if not all(isinstance(total, int) for total in totals):
+            raise Unsupported("its padding follows from sizes that are not known; fix them with shape=")
+        # A result longer than the full one is filled at the end.
+        starts = [(max(total, 0) + (auto_pad != "SAME_UPPER")) // 2 for total in totals]
+        padding = [
+            (start, (total if output_shape else max(total, 0)) - start)
+            for start, total in zip(starts, totals, strict=True)
+        ]
+    padding = [(start, end - more) for (start, end), more in zip(padding, extra, strict=True)]
+    return ops.conv_transpose(
+        x, weight, bias, strides=window.strides, padding=padding, dilations=window.dilations, groups=group
+    )

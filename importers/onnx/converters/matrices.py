@@ -1,0 +1,46 @@
+"""Matrix products, and other operators on matrices."""
+
+from importers.onnx.converters.activations import scaled
+from importers.onnx.converters.operands import as_size
+from importers.onnx.table import converter
+from importers.onnx.value_types import dtype_of
+from span import ops
+from span.ir.dtypes import STRING
+from span.ir.expr import Expr, const
+from span.ops.indexing import lower_triangle
+
+
+@converter("MatMul", since=1)
+def matmul(a: Expr, b: Expr) -> Expr:
+    return a @ b
+
+
+# Before opset 7, `broadcast` only allowed what is now always allowed.
+@converter("Gemm", since=1, ignored=["broadcast"])
+def gemm(
+    a: Expr, b: Expr, c: Expr | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
+) -> Expr:
+    if a.rank != 2 or b.rank != 2:
+        raise ValueError(f"it takes matrices, not tensors of rank {a.rank} and {b.rank}")
+    product = scaled((a.mT if transA else a) @ (b.mT if transB else b), alpha)
+    return product if c is None or beta == 0 else product + scaled(c, beta)
+
+
+@converter("Einsum", since=12)
+def einsum(*operands: Expr, equation: str) -> Expr:
+    return ops.einsum(*operands, equation=equation)
+
+
+@converter("Trilu", since=14)
+@converter("com.microsoft::Trilu", since=1)
+def trilu(x: Expr, k: Expr | None = None, *, upper: int = 1) -> Expr:
+    diagonal = 0 if k is None else as_size(k)
+    below = lower_triangle(ops.size(x, -2), ops.size(x, -1), diagonal - 1 if upper else diagonal)
+    zero = const("" if x.dtype == STRING else 0, x.dtype)
+    return ops.where(below, zero, x) if upper else ops.where(below, x, zero)
+
+
+@converter("EyeLike", since=9)
+def eye_like(x: Expr, *, dtype: int | None = None, k: int = 0) -> Expr:
+    rows, columns = ops.sizes(x)
+    return ops.cast(ops.one_hot(ops.iota(rows) + k, columns), x.dtype if dtype is None else dtype_of(dtype))

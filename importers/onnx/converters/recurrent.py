@@ -1,0 +1,196 @@
+"""RNN, GRU and LSTM. The usual cells become the IR's own layers; any other becomes a loop."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from importers.common.nodes import Unsupported
+from importers.onnx.converters import activations as act
+from importers.onnx.graph import Node
+from importers.onnx.table import converter
+from span import ops
+from span.ir.expr import Expr, const, unpack
+from span.ops.recurrent import recur
+
+Activation = Callable[[Expr], Expr]
+
+# Each function, with the defaults of the alpha and the beta that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
+    "relu": (ops.relu, {}),
+    "tanh": (ops.tanh, {}),
+    "sigmoid": (ops.sigmoid, {}),
+    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
+    "leakyrelu": (ops.leaky_relu, {"alpha": 0.01}),
+    "thresholdedrelu": (act.thresholded_relu, {"alpha": 1.0}),
+    "scaledtanh": (lambda x, alpha, beta: ops.tanh(x * beta) * alpha, {"alpha": 1.0, "beta": 1.0}),
+    "hardsigmoid": (ops.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "elu": (ops.elu, {"alpha": 1.0}),
+    "softsign": (act.softsign, {}),
+    "softplus": (ops.softplus, {}),
+}
+_USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+@dataclass(frozen=True)
+class Direction:
+    """One direction of a layer, time first. `usual` says that the activations are the defaults, unclipped."""
+
+    x: Expr
+    weight: Expr
+    recurrence: Expr
+    bias: Expr
+    recurrent_bias: Expr
+    states: list[Expr]
+    lengths: Expr | None
+    peepholes: Expr | None
+    activations: list[Activation]
+    clip: float | None
+    usual: bool
+    reverse: bool
+
+    def clipped(self, x: Expr) -> Expr:
+        return x if self.clip is None else ops.clip(x, -self.clip, self.clip)
+
+    def loop(self, step: Callable[..., Sequence[Expr]], projected: Expr) -> list[Expr]:
+        return recur(step, projected, self.states, self.lengths, reverse=self.reverse)
+
+    def reordered(self, gates: Sequence[int], *stacked: Expr) -> list[Expr]:
+        hidden = self.recurrence.shape[1]
+        if not isinstance(hidden, int):
+            raise Unsupported("its hidden size must be known; fix it with shape=")
+        rows = const(np.arange(len(gates) * hidden).reshape(len(gates), hidden)[list(gates)].reshape(-1))
+        return [ops.gather(x, rows, axis=0) for x in stacked]
+
+
+def rnn_direction(layer: Direction) -> list[Expr]:
+    def step(projected: Expr, h: Expr) -> list[Expr]:
+        return [layer.activations[0](layer.clipped(projected + ops.linear(h, layer.recurrence)))]
+
+    return layer.loop(step, ops.linear(layer.x, layer.weight, layer.bias + layer.recurrent_bias))
+
+
+def gru_direction(layer: Direction, linear_before_reset: int) -> list[Expr]:
+    """ONNX stacks the gates as update, reset, new."""
+    if layer.usual and linear_before_reset:
+        weights = layer.reordered([1, 0, 2], layer.weight, layer.recurrence, layer.bias, layer.recurrent_bias)
+        return unpack(ops.gru(layer.x, *weights, *layer.states, layer.lengths, reverse=layer.reverse))  # type: ignore[call-arg]
+    gate, squash = layer.activations
+    for_update, for_reset, for_new = zip(
+        ops.split(layer.recurrence, 3), ops.split(layer.recurrent_bias, 3), strict=True
+    )
+
+    def step(projected: Expr, h: Expr) -> list[Expr]:
+        x_update, x_reset, x_new = ops.split(projected, 3, axis=1)
+        update = gate(layer.clipped(x_update + ops.linear(h, *for_update)))
+        reset = gate(layer.clipped(x_reset + ops.linear(h, *for_reset)))
+        h_new = reset * ops.linear(h, *for_new) if linear_before_reset else ops.linear(reset * h, *for_new)
+        return [(1 - update) * squash(layer.clipped(x_new + h_new)) + update * h]
+
+    return layer.loop(step, ops.linear(layer.x, layer.weight, layer.bias))
+
+
+def lstm_direction(layer: Direction, input_forget: int) -> list[Expr]:
+    """ONNX stacks the gates as input, output, forget, cell."""
+    bias = layer.bias + layer.recurrent_bias
+    if layer.usual and layer.peepholes is None and not input_forget:
+        weights = layer.reordered([0, 2, 3, 1], layer.weight, layer.recurrence, bias)
+        return unpack(ops.lstm(layer.x, *weights, *layer.states, layer.lengths, reverse=layer.reverse))  # type: ignore[call-arg]
+    projected = ops.linear(layer.x, layer.weight, bias)
+    return layer.loop(
+        lambda gates, h, c: lstm_step(layer, gates + ops.linear(h, layer.recurrence), c, input_forget), projected
+    )
+
+
+def lstm_step(layer: Direction, gates: Expr, c: Expr, input_forget: int) -> list[Expr]:
+    gate, squash, squash_cell = layer.activations
+    *inputs, candidate = ops.split(gates, 4, axis=1)
+    peepholes = None if layer.peepholes is None else ops.split(layer.peepholes, 3)
+
+    def opened(index: int, cell: Expr) -> Expr:
+        return gate(layer.clipped(inputs[index] if peepholes is None else inputs[index] + peepholes[index] * cell))
+
+    enter = opened(0, c)
+    c = (1 - enter if input_forget else opened(2, c)) * c + enter * squash(layer.clipped(candidate))
+    return [opened(1, c) * squash_cell(c), c]
+
+
+# `output_sequence`, before opset 7, only said whether the first output may be left out.
+@converter("RNN", "GRU", "LSTM", since=1, ignored=["output_sequence"])
+def recurrent(
+    x: Expr,
+    weight: Expr,
+    recurrence: Expr,
+    bias: Expr | None = None,
+    lengths: Expr | None = None,
+    initial_h: Expr | None = None,
+    initial_c: Expr | None = None,
+    peepholes: Expr | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+    node: Node,
+) -> list[Expr | None]:
+    cells: dict[str, Callable[[Direction], list[Expr]]] = {
+        "RNN": rnn_direction,
+        "GRU": functools.partial(gru_direction, linear_before_reset=linear_before_reset),
+        "LSTM": functools.partial(lstm_direction, input_forget=input_forget),
+    }
+    if x.rank != 3 or weight.rank != 3 or recurrence.rank != 3:
+        raise ValueError("its data and weights must have rank 3")
+    usual, reversals = _USUAL_ACTIVATIONS[node.op_type], _REVERSED[direction]
+    names = [name.lower() for name in activations] or usual * len(reversals)
+    if len(names) < len(usual) * len(reversals):
+        raise ValueError(f"it needs {len(usual)} activations for each direction, not {list(activations)}")
+    functions = _activation_functions(names, activation_alpha, activation_beta)
+    x = ops.move_axis(x, layout, 0)
+    hidden = hidden_size or ops.size(recurrence, 2)
+    initial = [initial_h, initial_c] if node.op_type == "LSTM" else [initial_h]
+
+    def one_direction(index: int) -> list[Expr]:
+        own = slice(index * len(usual), (index + 1) * len(usual))
+        if bias is None:
+            biases = [ops.full([ops.size(weight, 1)], 0, x.dtype)] * 2
+        else:
+            biases = ops.split(ops.select(bias, 0, index), 2)
+        layer = Direction(
+            x, ops.select(weight, 0, index), ops.select(recurrence, 0, index), biases[0], biases[1],
+            states=[
+                ops.full([ops.size(x, 1), hidden], 0, x.dtype) if state is None else ops.select(state, layout, index)
+                for state in initial
+            ],
+            lengths=lengths,
+            peepholes=None if peepholes is None else ops.select(peepholes, 0, index),
+            activations=functions[own],
+            clip=clip,
+            usual=names[own] == usual and clip is None,
+            reverse=reversals[index],
+        )  # fmt: skip
+        return cells[node.op_type](layer)
+
+    outputs, *states = zip(*map(one_direction, range(len(reversals))), strict=True)
+    results = [ops.move_axis(ops.stack(outputs, 1), 2 * layout, 0), *(ops.stack(state, layout) for state in states)]
+    return [result if node.wants(index) else None for index, result in enumerate(results)]
+
+
+def _activation_functions(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+    """The alphas and betas go, in order, to those functions that take one."""
+    given = {"alpha": iter(alphas), "beta": iter(betas)}
+    functions: list[Activation] = []
+    for name in names:
+        if name not in _ACTIVATIONS:
+            raise Unsupported(f"its activation {name!r} is not supported")
+        function, defaults = _ACTIVATIONS[name]
+        parameters: dict[str, Any] = {key: next(given[key], default) for key, default in defaults.items()}
+        functions.append(functools.partial(function, **parameters))
+    return functions
