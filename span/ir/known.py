@@ -7,6 +7,7 @@ array of dimensions. That is how Shape, Gather, Concat, Reshape keeps `batch`.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,6 +46,11 @@ def known_dims(expr: Expr) -> list[Dim]:
     if shape is None:
         raise ValueError(f"the length of this {expr.type} must be known, because it decides a rank")
     return [UNKNOWN] * math.prod(shape)
+
+
+def known_array(dims: Sequence[Dim], type_: TensorType) -> Array | None:
+    """The known value of a tensor of `type_`, from its flattened elements."""
+    return _settle(np.array(dims, object).reshape(type_.static_shape or ()), type_)
 
 
 def may_be_equal(a: Array, b: Array | None) -> bool:
