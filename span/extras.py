@@ -10,6 +10,7 @@ _EXTRA_OF_PACKAGE = {
     "tensorflow": "tensorflow",
     "keras": "tensorflow",
     "h5py": "tensorflow",
+    "PIL": "images",
     "onnxruntime": "onnxruntime",
     "ai_edge_litert": "litert",
 }

@@ -1,7 +1,7 @@
 """Activation functions: composites over the elementwise ops."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from typing import cast as typed
 
@@ -136,4 +136,11 @@ def log_softmax(x: Expr, *, axis: Axis) -> TensorType:
 @rounded_once
 def _expand_log_softmax(x: Expr, *, axis: int) -> Expr:
     shifted = x - reduce_max(x, axes=[axis], keepdims=True)
-    return shifted - el.log(reduce_sum(el.exp(shifted), axes=[axis], keepdims=True))
+    return shifted - log_of_shifted_sum(el.exp(shifted), [axis], keepdims=True)
+
+
+def log_of_shifted_sum(weights: Expr, axes: Sequence[int], keepdims: bool) -> Expr:
+    """The log of a sum whose largest term is 1. Adding the others to that 1 would round small ones away."""
+    ones = el.floor(weights)
+    others = reduce_sum(weights - ones, axes=axes, keepdims=keepdims)
+    return el.log1p(others + (reduce_sum(ones, axes=axes, keepdims=keepdims) - 1.0))

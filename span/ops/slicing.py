@@ -151,7 +151,7 @@ def _run_pad(x: Array, before: Array, after: Array, value: Array | None = None, 
     grown = [(max(low, 0), max(high, 0)) for low, high in widths]
     if mode == "constant":
         shape = [n + low + high for n, (low, high) in zip(x.shape, grown, strict=True)]
-        padded = np.full(shape, ("" if x.dtype == STRING else 0) if value is None else value[()], x.dtype)
+        padded = np.full(shape, 0 if value is None else value[()], x.dtype)
         _subscript(padded, (builtins.slice(low, low + n) for n, (low, _) in zip(x.shape, grown, strict=True)))[...] = x
     else:
         padded = np.pad(x, grown, mode) if x.ndim else x
@@ -165,6 +165,8 @@ def pad(
     x: Expr, before: IndexVector, after: IndexVector, value: Operand | None = None, *, mode: PadMode = "constant"
 ) -> Expr:
     """Pads every axis, by default with zeros. A negative width then crops. The modes are NumPy's."""
+    if value is None and x.dtype == STRING:
+        value = const("")
     fill = value if value is None or isinstance(value, Expr) else const(value, x.dtype)
     return _pad(x, index_vector(before), index_vector(after), fill, mode=mode)
 
