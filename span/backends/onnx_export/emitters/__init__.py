@@ -1,0 +1,1 @@
+"""How each op is said in ONNX, a family a module."""

@@ -1,0 +1,42 @@
+"""`to_onnx`, and the same as a file."""
+
+import os
+from typing import TYPE_CHECKING
+
+from span.backends.onnx_export.interface import with_flat_interface
+from span.backends.onnx_export.metadata import Paths, SpanWriter
+from span.backends.onnx_export.model import ExportedModel
+from span.errors import UsageError
+from span.module import Module
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def to_onnx(mod: Module, opset: int | None = None, paths: Paths = "relative") -> "ModelProto":
+    """The module as an ONNX model whose node names and metadata carry the spans.
+
+    The default opset is 21, or a later one if the module needs it. `paths` says how source files are
+    named: "relative" to the current folder, "absolute", or "none" to leave the frames out. State
+    becomes trailing inputs and outputs. Raises `TargetError`, with the span, for what ONNX cannot say.
+    """
+    spans = SpanWriter(paths)
+    return _exported(mod, opset).proto(spans)
+
+
+def write_onnx(mod: Module, path: str | os.PathLike[str], opset: int | None = None, paths: Paths = "relative") -> None:
+    """Write what `to_onnx` gives. Weights of about 2 GB or more go to a second file, `NAME.data`."""
+    spans = SpanWriter(paths)
+    _exported(mod, opset).save(path, spans)
+
+
+def _exported(mod: Module, opset: int | None) -> ExportedModel:
+    if not isinstance(mod, Module):
+        raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
+    exported = ExportedModel(with_flat_interface(mod), opset)
+    for wire in (*exported.graph.inputs, *exported.graph.outputs):
+        if encoding := mod.quantization.get(wire.name):
+            wire.note = f"Stands for {encoding.scale} * (value - {encoding.zero_point})."
+        elif wire.name in mod.state:
+            wire.note = f"State: pass the last call's {wire.name}_next."
+    return exported

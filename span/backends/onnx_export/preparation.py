@@ -1,0 +1,40 @@
+"""The rewrites that look at several expressions together, and so come before the emitters."""
+
+import numpy as np
+
+from span import ops
+from span.backends.onnx_export.emitters.table import all_emitters
+from span.ir.dtypes import FLOAT32, is_float
+from span.ir.expr import Call, Expr
+from span.ir.known import concrete
+from span.module import Module
+from span.ops.quantized import qdq_form
+from span.passes.constant_folding import fold_constants
+from span.passes.legalization import legalize
+from span.passes.patterns import is_call
+from span.passes.rewriting import Rewriter, rewrite
+from span.passes.transposes import cancel_transposes
+
+
+def prepare(mod: Module) -> Module:
+    """Quantised ops in their QDQ form, channels first, and weights in the layout in which they are used."""
+    mod = rewrite(mod, lambda expr, _: qdq_form(expr) if isinstance(expr, Call) else None, keep_types=False)
+    mod = legalize(mod, _is_kept, consumer="ONNX export")
+    return rewrite(cancel_transposes(fold_constants(mod)), _keep_zeros_before_max_pool)
+
+
+def _is_kept(call: Call) -> bool:
+    """What has neither an emitter nor a decomposition is reported when it is written."""
+    return not call.attrs.get("channels_last") and (call.op.name in all_emitters() or call.op.decomposition is None)
+
+
+def _keep_zeros_before_max_pool(pool: Expr, _: Rewriter) -> Expr | None:
+    """onnxruntime takes a Pad of zeros for the pooling's own padding, which never wins. It leaves -0.0 alone."""
+    if not is_call(pool, "max_pool") or not is_call(pad := pool.args[0], "pad") or pad.attrs["mode"] != "constant":
+        return None
+    x, before, after, *value = pad.args
+    fill = concrete(value[0]) if value else np.zeros(())
+    if fill is None or any(fill.tobytes()) or x.dtype.kind == "u" or x.dtype == np.int64:
+        return None
+    floats = x if is_float(x.dtype) else ops.cast(x, np.result_type(x.dtype, FLOAT32))
+    return ops.cast(ops.max_pool(ops.pad(floats, before, after, -0.0), **pool.attrs), x.dtype)

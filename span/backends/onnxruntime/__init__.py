@@ -1,0 +1,1 @@
+"""The target that runs a module on onnxruntime, through its ONNX export."""
