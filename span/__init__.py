@@ -33,6 +33,9 @@ from span.provenance.filler import SpanFiller, set_span
 
 if TYPE_CHECKING:
     from span.backends.onnx_export.export import to_onnx
+    from span.debug.comparison import compare
+    from span.debug.numerics import check_numerics
+    from span.debug.profiling import profile
     from span.partition.tensorrt import partition_for_tensorrt
     from span.passes.extraction import extract
     from span.passes.pipeline import optimize
@@ -43,10 +46,13 @@ if TYPE_CHECKING:
 # Imported when first used, which keeps `import span` quick.
 _LAZY = {
     "ParseError": "span.text.tokens",
+    "check_numerics": "span.debug.numerics",
+    "compare": "span.debug.comparison",
     "extract": "span.passes.extraction",
     "optimize": "span.passes.pipeline",
     "parse": "span.text.parser",
     "partition_for_tensorrt": "span.partition.tensorrt",
+    "profile": "span.debug.profiling",
     "save": "span.storage.writer",
     "to_onnx": "span.backends.onnx_export.export",
 }
@@ -91,6 +97,8 @@ __all__ = [
     "Var",
     "While",
     "bind_params_by_name",
+    "check_numerics",
+    "compare",
     "const",
     "create_executor",
     "extract",
@@ -101,6 +109,7 @@ __all__ = [
     "parse",
     "partition_for_tensorrt",
     "passes",
+    "profile",
     "register_op",
     "register_target",
     "run",

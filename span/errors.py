@@ -24,8 +24,14 @@ class SpanError(Exception):
             self.span = span
         return self
 
-    def __str__(self) -> str:
+    @property
+    def summary(self) -> str:
+        """The message and the place, without the source line's text, which is read from this machine."""
         return self.message if self.span is None else f"{self.message}\n  in {self.span.describe()}"
+
+    def __str__(self) -> str:
+        text = self.span.location.text if self.span and self.span.location else ""
+        return f"{self.summary}\n    {text}" if text else self.summary
 
 
 class UsageError(SpanError):
@@ -34,6 +40,14 @@ class UsageError(SpanError):
 
 class InputError(UsageError):
     """The values, names, shapes or dtypes given for a model's inputs do not fit it."""
+
+
+class MissingShapeError(InputError):
+    """The model does not give the rank of the input called `name`."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
 
 
 class InvalidModelError(SpanError):

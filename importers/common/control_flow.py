@@ -52,9 +52,9 @@ def branch(
     if isinstance(first, SpanError):
         if isinstance(second, SpanError):
             raise first
-        return _keep(builder, second, ops.logical_not(condition), str(first))
+        return _keep(builder, second, ops.logical_not(condition), first.summary)
     if isinstance(second, SpanError):
-        return _keep(builder, first, condition, str(second))
+        return _keep(builder, first, condition, second.summary)
 
     then_values, else_values, rebuild = align(first.value, second.value)
     written = [n for n in builder.state if first.effects.state.get(n) is not second.effects.state.get(n)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from importers.common.options import ImportOptions
-from span.errors import InputError, TypeCheckError
+from span.errors import InputError, MissingShapeError, TypeCheckError
 from span.ir.dims import UNKNOWN, Dim, DimLike, as_dim, format_shape, symbol
 from span.ir.dtypes import FLOAT32, DType, DTypeLike, as_dtype
 from span.ir.expr import Constant, Var, const
@@ -48,9 +48,10 @@ class Inputs:
             self._declare(name, aliases)
             return _constant(name, fixed, dims, element)
         if dims is None:
-            raise InputError(
+            raise MissingShapeError(
                 f"the model does not give the rank of its input {name!r}. State its shape, for example "
-                f"with --shape {name}=1,224,224,3 or shape={{{name!r}: (1, 224, 224, 3)}}"
+                f"with --shape {name}=1,224,224,3 or shape={{{name!r}: (1, 224, 224, 3)}}",
+                name,
             )
         self._symbols.update(map(str, dims))
         named = [self._fresh_symbol(name, axis) if dim is UNKNOWN else dim for axis, dim in enumerate(dims)]

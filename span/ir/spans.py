@@ -27,6 +27,9 @@ _LIBRARY_PATH = re.compile(
 )
 _OWN_FOLDERS = tuple(f"{Path(__file__).parents[2].as_posix()}/{name}/" for name in ("span", "importers"))
 
+_LARGEST_SOURCE = 1 << 24
+_LONGEST_SHOWN = 200
+
 # Importers number their origins from zero; these stay clear of them.
 _loose_ids = itertools.count(1 << 32)
 
@@ -48,6 +51,19 @@ class Frame(NamedTuple):
     @property
     def basename(self) -> str:
         return self.file.replace("\\", "/").rpartition("/")[2]
+
+    @property
+    def text(self) -> str:
+        """The line itself, if its file is here. A model names the file, so only Python source is read."""
+        path = Path(self.file)
+        try:
+            if path.suffix != ".py" or not path.is_file() or path.stat().st_size > _LARGEST_SOURCE:
+                return ""
+            with path.open(encoding="utf-8", errors="replace") as file:
+                line = next(itertools.islice(file, self.line - 1, None), "")
+        except (OSError, ValueError):
+            return ""
+        return printable(line.strip().expandtabs(4)[:_LONGEST_SHOWN])
 
     def __str__(self) -> str:
         return f"{printable(self.basename)}:{self.line}"
