@@ -13,3 +13,5 @@ for name, value in {
     os.environ.setdefault(name, value)
 
 pytest.register_assert_rewrite("tests.support")
+
+from tests.support.targets import backend, importer_backend, pytest_generate_tests  # noqa: E402, F401

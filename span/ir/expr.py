@@ -236,10 +236,11 @@ class TupleGetItem(Expr):
         if not isinstance(type_, TupleType) or not 0 <= index < len(type_.fields):
             raise TypeCheckError(f"{type_} has no field {index}")
         known = None
-        if isinstance(tuple_value, Tuple):
-            known = tuple_value.fields[index].known
-        elif isinstance(tuple_value, Call) and tuple_value.known_fields:
-            known = tuple_value.known_fields[index]
+        source = tuple_value.function.body if isinstance(tuple_value, Apply) else tuple_value
+        if isinstance(source, Tuple):
+            known = source.fields[index].known
+        elif isinstance(source, Call) and source.known_fields:
+            known = source.known_fields[index]
         super().__init__((tuple_value,), type_.fields[index], span, known)
         self.index = index
 
@@ -376,6 +377,7 @@ class Apply(Control):
 
     def __init__(self, function: Function, args: Iterable[Expr], span: Span | None = None) -> None:
         super().__init__((), args, (function,), function.body.type, span)
+        self.known = function.body.known
 
     @property
     def function(self) -> Function:

@@ -70,10 +70,10 @@ def test_an_unknown_kind_target_or_device_is_refused():
 
 
 @pytest.mark.parametrize("kind", ["graph", "vm"])
-def test_state_is_carried_until_reset(kind):
+def test_state_is_carried_until_reset(kind, backend):
     mod = counter()
     assert (list(mod.inputs), len(mod.outputs)) == (["x"], 1)
-    function = span.create_executor(kind, mod).evaluate()
+    function = backend.evaluate(mod, kind)
     first = function([1.0, 2.0])
     first[:] = 100
     assert function([1.0, 2.0]).tolist() == [2, 4]
@@ -81,9 +81,9 @@ def test_state_is_carried_until_reset(kind):
     assert function([1.0, 2.0]).tolist() == span.run(mod, [[1.0, 2.0]])[0].tolist() == [1, 2]
 
 
-def test_results_share_no_memory_with_inputs():
+def test_results_share_no_memory_with_inputs(backend):
     x = sample(2, 3)
-    [result] = span.run(span.Module.from_expr(ops.reshape(span.var("x", [2, 3]), [6])), [x])
+    [result] = backend.run(span.Module.from_expr(ops.reshape(span.var("x", [2, 3]), [6])), [x])
     assert not np.shares_memory(result, x)
 
 

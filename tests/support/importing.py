@@ -9,6 +9,7 @@ from span.backends.executor import first_dynamic_expr, name_inputs
 from span.ir.dims import substitute
 from span.ir.values import as_value, shape_fits
 from tests.support.matching import OPERATOR, assert_matches
+from tests.support.targets import check_on_backend
 
 
 def import_checked(importer):
@@ -32,6 +33,7 @@ def check_import(importer, inputs, expected, tolerance=OPERATOR, steps=0):
     else:
         kind = "vm" if first_dynamic_expr(bare) else "graph"
         assert_matches(_call(span.create_executor(kind, bare).evaluate(), inputs), actual, tolerance=0)
+    check_on_backend(mod, [(inputs, expected)], tolerance, steps)
     return mod
 
 
@@ -44,6 +46,7 @@ def check_calls(importer, calls, tolerance=OPERATOR, steps=0):
             assert_matches(_call(function, inputs), expected, tolerance, steps)
         function.reset()
         assert_matches(_call(function, calls[0][0]), calls[0][1], tolerance, steps)
+    check_on_backend(mod, calls, tolerance, steps)
     return mod
 
 
