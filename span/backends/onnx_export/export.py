@@ -39,4 +39,5 @@ def _exported(mod: Module, opset: int | None) -> ExportedModel:
             wire.note = f"Stands for {encoding.scale} * (value - {encoding.zero_point})."
         elif wire.name in mod.state:
             wire.note = f"State: pass the last call's {wire.name}_next."
+            wire.initial = mod.state[wire.name].initial
     return exported

@@ -17,6 +17,7 @@ class Wire:
     """A value: a graph's input, a node's output, or with `data` an initializer.
 
     `spans` are those of the expressions that it stands for and that have no node of their own.
+    `note` describes an input or an output, and `initial` is what state starts as.
     """
 
     type: Type
@@ -25,6 +26,7 @@ class Wire:
     data: Array | None = None
     spans: list[Span] = field(default_factory=list)
     note: str = ""
+    initial: Array | None = None
     used: bool = False
 
 

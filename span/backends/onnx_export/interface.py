@@ -39,7 +39,8 @@ def with_flat_interface(mod: Module, crosses_as: Callable[[DType], DType] = lamb
     inputs = {variable.name: variable for variable in params}
     renamed = unique_names([*inputs, *(name for name, _ in outputs)])[len(inputs) :]
     kept = [name if inputs.get(name) is value else new for (name, value), new in zip(outputs, renamed, strict=True)]
-    return Module(Function(params, Tuple(value for _, value in outputs)), output_names=kept, absorbed=mod.absorbed)
+    result = Tuple((value for _, value in outputs), body.span if isinstance(body, Tuple) else None)
+    return Module(Function(params, result), output_names=kept, absorbed=mod.absorbed)
 
 
 def _from_inputs(name: str, type_: Type, params: list[Var], crosses_as: Callable[[DType], DType]) -> Expr:

@@ -92,7 +92,7 @@ class Site:
             raise Unavailable(f"opset {self.opset} has no {feature}", opset)
 
     def _checked(self, operator: Operator) -> Operator:
-        names = [given and type_name(given.type) for given in operator.inputs]
+        names = [type_name(given.type) if given else None for given in operator.inputs]
         result = None if isinstance(operator.type, TupleType) else type_name(operator.type)
         signature = operator.op_type, tuple(names), result, tuple(operator.attrs)
         if not _accepts(self.opset, *signature):

@@ -1,5 +1,6 @@
 """Turns a `Graph` into a `ModelProto`."""
 
+import base64
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -19,6 +20,9 @@ from span.ir.types import OptionalType, SequenceType, TensorType, Type
 
 # Writes a tensor's bytes elsewhere, and returns the entries of its `external_data`.
 ExternalStore: TypeAlias = Callable[[bytes], Mapping[str, str]]
+
+# On a state input that does not start as zeros: its first value, a TensorProto in base64.
+INITIAL_KEY = "modelspan.initial"
 
 # Shape inference reads shapes and axes from the model itself, so small tensors always stay there.
 _LARGEST_INLINE = 1024
@@ -66,7 +70,10 @@ class Serializer:
         info = infos.add(name=self._names[wire])
         _set_type(info.type, wire.type, element_shapes=wire in self._boundary)
         if wire.note:
-            info.doc_string = wire.note
+            info.doc_string = encodable(wire.note)
+        if wire.initial is not None and wire.initial.any():
+            tensor = onnx.numpy_helper.from_array(wire.initial).SerializeToString()
+            info.metadata_props.add(key=INITIAL_KEY, value=base64.b64encode(tensor).decode())
         return info
 
     def _node(self, node: Node, proto: Any) -> None:

@@ -146,7 +146,7 @@ class Writer:
         operands = [self._values[operand] for operand in expr.operands if not isinstance(operand, Function)]
         match expr:
             case Operator():
-                inputs = [given and wires_of(self._values[given])[0] for given in expr.inputs]
+                inputs = [wires_of(self._values[given])[0] if given else None for given in expr.inputs]
                 return self._node(expr.op_type, inputs, expr.attrs, expr.type)
             case Call():
                 return self._folded(expr, operands) or self._call(expr, operands)
@@ -266,6 +266,9 @@ class Writer:
         """Loop tests after its body, so the condition is written twice."""
         count, carried = loop.carried_count, new_value(loop.type)
         assert isinstance(carried, tuple)
+        for param, value in zip(loop.body.params, carried, strict=False):
+            for wire in wires_of(value)[:1]:
+                wire.spans += filter(None, [param.span])
         first = self._inline(loop.cond, arguments)
         with self._subgraph() as body:
             body.inputs = [

@@ -60,7 +60,7 @@ def _flattened(value: Value, type_: Type) -> Iterator[Value]:
     elif type_.dtype.kind == "c":
         yield np.stack([value.real, value.imag], -1)
     else:
-        yield np.require(convert(value, _crosses_as(type_.dtype)), requirements="CA")
+        yield np.require(convert(value, _crosses_as(type_.dtype)), requirements=["C", "A"])
 
 
 def _assembled(results: Iterator[Value], type_: Type) -> Value:

@@ -82,6 +82,6 @@ def _agrees(old: Dim, new: Dim, factor: float | None, ours: dict[str, Any], thei
     return picked == (list(range(old)) if old == new else _picks(old, new, scale, theirs))
 
 
-def _picks(old: int, new: int, factor: float | None, how: dict[str, Any]) -> Any:
+def _picks(old: int, new: int, factor: float | None, how: dict[str, Any]) -> list[int]:
     picked = ops.resize(ops.iota(old), [new], None if factor is None else const([factor]), axes=[0], **how)
-    return compile_function(Function([], picked))([]).tolist()
+    return list(compile_function(Function([], picked))([]))
