@@ -1,0 +1,126 @@
+"""The arithmetic of the integer LSTM and SVDF, whose kernels combine their scales in float32."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from importers.common.nodes import Unsupported
+from importers.tflite.converters.lstm_operands import CELL, FORGET, GATES, INPUT, OUTPUT, LstmOperands
+from importers.tflite.model import Tensor
+from importers.tflite.nodes import Node, encoding_of
+from span import ops
+from span.ir.dtypes import INT32, INT64, DTypeLike
+from span.ir.expr import Expr
+from span.ops import quantized as q
+from span.ops.quantized.activations import Function
+from span.ops.quantized.encoding import steps
+from span.ops.quantized.fixed_point import Rounding, multiply_split, rescale, shift_ties_away
+from span.ops.quantized.fixed_point_functions import inverse_sqrt
+
+_GATE_INPUT_SCALE = np.float32(2**-12)
+_GATE_SCALE = 2.0**-15
+
+
+def _scale(tensor: Tensor) -> np.float32:
+    return np.float32(encoding_of(tensor)[0])
+
+
+def _rescaled(
+    x: Expr, factor: Any, dtype: DTypeLike = INT32, zero_point: int = 0, rounding: Rounding = "twice"
+) -> Expr:
+    return q.requantize(x, input=(factor, 0), output=(1, zero_point), dtype=dtype, rounding=rounding)
+
+
+def _accumulated(x: Expr, tensor: Tensor, weight: Expr, bias: Expr | None = None) -> Expr:
+    return ops.linear(steps(x, encoding_of(tensor)[1], INT32), ops.cast(weight, INT32), bias)
+
+
+def _saturated(x: Expr) -> Expr:
+    return ops.clip(x, -32768, 32767)
+
+
+def _activated(x: Expr, function: Function, scale: Any) -> Expr:
+    result = q.quantized_activation(ops.cast(x, np.int16), function=function, input=(scale, 0), output=(_GATE_SCALE, 0))
+    return ops.cast(result, INT32)
+
+
+def _layer_norm(x: Expr, weight: Expr, bias: Expr, scale: np.float32) -> Expr:
+    """The mean and the normalised values have 10 fractional bits."""
+    x, count = ops.cast(x, INT64), x.shape[-1]
+    assert isinstance(count, int)
+    mean = ops.reduce_sum(x, axes=[-1], keepdims=True) * 1024 / count
+    variance = (ops.reduce_sum(x * x, axes=[-1], keepdims=True) * (2**20 // count) - mean * mean) / 2**20
+    variance = ops.where(ops.less(variance, 1), max(1, int(10000 * scale)), variance)
+    normal = multiply_split(x * 1024 - mean, *inverse_sqrt(variance))
+    affine = shift_ties_away(normal * ops.cast(weight, INT64) + ops.cast(bias, INT64), 10)
+    return _saturated(rescale(affine, float(scale) * 2**12))
+
+
+def lstm(
+    node: Node, operands: Sequence[Any], at: LstmOperands, cell_clip: float, proj_clip: float
+) -> tuple[Expr, Callable[..., Sequence[Expr]]]:
+    """The input's share of the gates, and the step, for int8 data and an int16 cell."""
+    if operands[0].dtype != np.int8 or len(node.operator.intermediates) != 5:
+        raise Unsupported("of the integer LSTMs, only that with int8 data and 16-bit gates is supported")
+    given = dict(enumerate(operands))
+    gates = [gate for gate in GATES if given[at.weights[gate]] is not None]
+    normalized = given.get(at.norms[FORGET]) is not None
+    data, state, hidden = node.input(0), node.input(at.states[0]), node.operator.intermediates[4]
+    cell_scale = np.float32(2.0 ** round(math.log2(_scale(node.input(at.states[1])))))
+
+    def factor(gate: int, weight: int, scale: np.float32) -> np.float32:
+        target = _scale(node.operator.intermediates[gate]) if normalized else _GATE_INPUT_SCALE
+        return _scale(node.input(weight)) * scale / target
+
+    def product(x: Expr, tensor: Tensor, gate: int, weight: int, bias: Expr | None = None) -> Expr:
+        return _rescaled(_accumulated(x, tensor, given[weight], bias), factor(gate, weight, _scale(tensor)))
+
+    def step(from_input: Expr, h: Expr, c: Expr) -> list[Expr]:
+        shares = dict(zip(gates, ops.split(from_input, len(gates), -1), strict=True))
+
+        def gate(name: int, cell: Expr) -> Expr:
+            total: Expr = _saturated(shares[name] + product(h, state, name, at.recurrences[name]))
+            if name in at.peepholes and (peephole := given[at.peepholes[name]]) is not None:
+                seen = _rescaled(cell * ops.cast(peephole, INT32), factor(name, at.peepholes[name], cell_scale))
+                total = _saturated(total + seen)
+            if normalized:
+                norm = at.norms[name]
+                total = _layer_norm(total, given[norm], given[at.biases[name]], _scale(node.input(norm)))
+            return _activated(total, "gate_tanh" if name == CELL else "gate_sigmoid", _GATE_INPUT_SCALE)
+
+        c = ops.cast(c, INT32)
+        forget = gate(FORGET, c)
+        entering = (gate(INPUT, c) if INPUT in shares else 32767 - forget) * gate(CELL, c)
+        kept = _rescaled(forget * c, _GATE_SCALE, rounding="away")
+        c = _saturated(kept + _rescaled(entering, _GATE_SCALE**2 / cell_scale, rounding="away"))
+        if limit := int(min(max(np.float32(cell_clip) / cell_scale, 0), 32767)):
+            c = ops.clip(c, -limit, limit)
+        leaving = gate(OUTPUT, c) * _activated(c, "gate_tanh", cell_scale)
+        h = _rescaled(leaving, _GATE_SCALE**2 / float(_scale(hidden)), np.int8, encoding_of(hidden)[1])
+        if given[at.projection] is not None:
+            projected = _accumulated(h, hidden, given[at.projection], given[at.projection_bias])
+            scale = _scale(node.input(at.projection)) * _scale(hidden) / _scale(state)
+            h = _rescaled(projected, scale, np.int8, encoding_of(state)[1])
+            if limit := int(min(max(np.float32(proj_clip) / _scale(node.output), 0), 127)):
+                h = ops.clip(h, -limit, limit)
+        return [h, ops.cast(c, np.int16)]
+
+    biases = {gate: None if normalized else given[at.biases[gate]] for gate in gates}
+    parts = [product(operands[0], data, gate, at.weights[gate], biases[gate]) for gate in gates]
+    return _saturated(ops.concat(parts, -1)), step
+
+
+def svdf_features(node: Node, operands: Sequence[Any]) -> Expr:
+    """The filters' latest responses, in the state's encoding."""
+    if operands[4].dtype != np.int16:
+        raise Unsupported("an integer SVDF must have int16 state")
+    factor = _scale(node.input(0)) * _scale(node.input(1)) / _scale(node.input(4))
+    return _rescaled(_accumulated(operands[0], node.input(0), operands[1]), factor, np.int16)
+
+
+def svdf_result(node: Node, total: Expr) -> Expr:
+    """The kernel leaves the fused ReLU to saturation."""
+    factor = _scale(node.input(4)) * _scale(node.input(2)) / _scale(node.output)
+    return _rescaled(total, factor, node.dtype, encoding_of(node.output)[1])

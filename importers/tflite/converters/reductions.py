@@ -1,0 +1,81 @@
+"""Reductions, running totals, segments and ordering."""
+
+from importers.common.running_totals import running_total
+from importers.common.segments import Combine, segment_reduce, sorted_segment_count
+from importers.common.static import static_int, static_ints
+from importers.tflite.converters.activations import encodings
+from importers.tflite.converters.table import converter, plain, quantized
+from importers.tflite.nodes import Node
+from importers.tflite.tensor_data import dtype_of
+from span import ops
+from span.ir.attributes import normal_axis
+from span.ir.expr import Expr, TupleGetItem
+from span.ops import quantized as q
+from span.ops.shapes import index_scalar
+
+_REDUCTIONS = {
+    "MEAN": ops.reduce_mean,
+    "REDUCE_ALL": ops.reduce_all,
+    "REDUCE_ANY": ops.reduce_any,
+    "REDUCE_MAX": ops.reduce_max,
+    "REDUCE_MIN": ops.reduce_min,
+    "REDUCE_PROD": ops.reduce_prod,
+    "SUM": ops.reduce_sum,
+}
+_SEGMENTS: dict[str, Combine] = {
+    "UNSORTED_SEGMENT_MAX": "max",
+    "UNSORTED_SEGMENT_MIN": "min",
+    "UNSORTED_SEGMENT_PROD": "multiply",
+    "UNSORTED_SEGMENT_SUM": "add",
+}
+
+
+def _axes(x: Expr, axes: Expr) -> list[int]:
+    """An axis may be named twice, and a scalar ignores them all."""
+    return sorted({normal_axis(axis, x.rank) for axis in static_ints(axes, "its axes") if x.rank})
+
+
+@plain(*_REDUCTIONS)
+@quantized("REDUCE_MAX", "REDUCE_MIN")
+def reduce(x: Expr, axes: Expr, *, keep_dims: bool = False, node: Node) -> Expr:
+    return _REDUCTIONS[node.op_type](x, axes=_axes(x, axes), keepdims=keep_dims)
+
+
+@quantized("MEAN", "SUM")
+def quantized_reduce(x: Expr, axes: Expr, *, keep_dims: bool = False, node: Node) -> Expr:
+    reduction = q.quantized_mean if node.op_type == "MEAN" else q.quantized_sum
+    return reduction(x, axes=_axes(x, axes), keepdims=keep_dims, **encodings(node))
+
+
+@converter("ARG_MAX", "ARG_MIN", ignored=["output_type"])
+def arg_extreme(x: Expr, axis: Expr, *, node: Node) -> Expr:
+    find = ops.argmax if node.op_type == "ARG_MAX" else ops.argmin
+    return ops.cast(find(x, axis=static_int(axis, "its axis")), node.dtype)
+
+
+@plain("CUMSUM")
+def cumsum(x: Expr, axis: Expr, *, exclusive: bool = False, reverse: bool = False) -> Expr:
+    return running_total(x, static_int(axis, "its axis"), exclusive=exclusive, reverse=reverse)
+
+
+@plain("SEGMENT_SUM")
+def segment_sum(x: Expr, ids: Expr) -> Expr:
+    return segment_reduce(x, ids, sorted_segment_count(ids), "add")
+
+
+@plain(*_SEGMENTS)
+def unsorted_segments(x: Expr, ids: Expr, count: Expr, *, node: Node) -> Expr:
+    return segment_reduce(x, ids, index_scalar(count), _SEGMENTS[node.op_type])
+
+
+@converter("TOPK_V2")
+def top_k(x: Expr, k: Expr, *, node: Node) -> list[Expr]:
+    values, indices = ops.top_k(x, k)
+    return [values, ops.cast(indices, dtype_of(node.operator.outputs[1]))]
+
+
+@converter("UNIQUE", ignored=["idx_out_type"])
+def unique(x: Expr, *, node: Node) -> list[Expr]:
+    groups = ops.unique(x, sorted=False)
+    first, group = TupleGetItem(groups, 0), TupleGetItem(groups, 1)
+    return [ops.gather(x, first, axis=0), ops.cast(group, dtype_of(node.operator.outputs[1]))]

@@ -1,0 +1,101 @@
+"""FlatBuffers tables, read with every offset checked: the generated readers trust the file."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from span.errors import InvalidModelError
+from span.ir.dtypes import Array
+
+
+class Bytes:
+    """A file's contents. Offsets may point many times at one place, so what is decoded is rationed."""
+
+    def __init__(self, view: memoryview, title: str) -> None:
+        self.view = view
+        self.title = title
+        self._ration = 16 * len(view) + 2**20
+
+    def damaged(self, cause: str) -> InvalidModelError:
+        return InvalidModelError(f"{self.title} is damaged: {cause}. Download or convert it again")
+
+    def part(self, start: int, length: int) -> memoryview:
+        if start < 0 or start + length > len(self.view):
+            raise self.damaged(
+                f"it is cut off, or an offset is out of range ({length} bytes at {start}, in a file of {len(self.view)})"
+            )
+        return self.view[start : start + length]
+
+    def numbers(self, code: str, start: int, count: int = 1) -> tuple[Any, ...]:
+        length = count * struct.calcsize(code)
+        part = self.part(start, length)
+        self.spend(length)
+        return struct.unpack(f"<{count}{code}", part)
+
+    def spend(self, amount: int) -> None:
+        self._ration -= amount
+        if self._ration < 0:
+            raise self.damaged("its tables refer to the same bytes over and over")
+
+    def table(self, reference: int) -> Table:
+        """The table that the offset stored at `reference` points to. The root's is at 0."""
+        return Table(self, reference + self.numbers("I", reference)[0])
+
+
+class Table:
+    """Fields are asked for by their number in the schema, and scalars by their `struct` code."""
+
+    __slots__ = ("_offsets", "position", "source")
+
+    def __init__(self, source: Bytes, position: int) -> None:
+        self.source = source
+        self.position = position
+        vtable = position - source.numbers("i", position)[0]
+        self._offsets = source.numbers("H", vtable + 4, max(source.numbers("H", vtable)[0] // 2 - 2, 0))
+
+    def fields(self) -> list[int]:
+        """The numbers of the fields that are written."""
+        return [field for field, offset in enumerate(self._offsets) if offset]
+
+    def _address(self, field: int) -> int | None:
+        return self.position + self._offsets[field] if field < len(self._offsets) and self._offsets[field] else None
+
+    def _vector(self, field: int) -> tuple[int, int]:
+        """Where its elements start, and how many there are. An absent vector is empty."""
+        address = self._address(field)
+        if address is None:
+            return 0, 0
+        start = address + self.source.numbers("I", address)[0]
+        return start + 4, self.source.numbers("I", start)[0]
+
+    def scalar(self, field: int, code: str, default: int = 0) -> Any:
+        address = self._address(field)
+        return default if address is None else self.source.numbers(code, address)[0]
+
+    def numbers(self, field: int, code: str = "i") -> tuple[Any, ...]:
+        start, count = self._vector(field)
+        return self.source.numbers(code, start, count) if count else ()
+
+    def array(self, field: int, dtype: str) -> Array:
+        start, count = self._vector(field)
+        return np.frombuffer(self.source.part(start, count * np.dtype(dtype).itemsize), dtype)
+
+    def bytes(self, field: int) -> memoryview:
+        return self.source.part(*self._vector(field))
+
+    def text(self, field: int) -> str:
+        encoded = self.bytes(field)
+        self.source.spend(len(encoded))
+        return str(encoded, "utf-8", "replace")
+
+    def table(self, field: int) -> Table | None:
+        address = self._address(field)
+        return None if address is None else self.source.table(address)
+
+    def tables(self, field: int) -> list[Table]:
+        start, count = self._vector(field)
+        offsets = self.source.numbers("I", start, count)
+        return [Table(self.source, start + 4 * index + offset) for index, offset in enumerate(offsets)]

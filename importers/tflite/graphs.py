@@ -1,0 +1,159 @@
+"""Converting subgraphs: which operators are needed, and the value of each tensor that they read."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from importers.common.builder import Builder, as_list
+from importers.common.nodes import Unsupported
+from importers.tflite.history import History
+from importers.tflite.model import Model, Operator, Subgraph, Tensor
+from importers.tflite.nodes import Node, encoding_of
+from importers.tflite.options import custom_options
+from importers.tflite.resources import Resources
+from importers.tflite.tensor_data import PACKED_BITS, dtype_of, stored_values
+from span.errors import ConversionError, InvalidModelError, counted
+from span.ir.expr import Expr
+from span.ops.quantized import unpack_bits
+
+_DEEPEST_NESTING = 24
+# Calls are inlined and loop bodies may be converted again, so an operator is met more than once.
+_MOST_VISITS_EACH = 64
+_MOST_VISITS_BESIDES = 50_000
+_MOST_STATE_ELEMENTS = 2**28
+
+
+class Graphs:
+    """One try at converting a model's subgraphs."""
+
+    def __init__(self, model: Model, history: History, builder: Builder) -> None:
+        self.model = model
+        self.history = history
+        self.builder = builder
+        self.resources = Resources(builder)
+        self._weights: dict[Tensor, Expr] = {}
+        self._state_names: dict[Tensor, str] = {}
+        self._active: list[Subgraph] = []
+        self._visits = _MOST_VISITS_BESIDES + _MOST_VISITS_EACH * sum(len(graph.operators) for graph in model.subgraphs)
+
+    def call(self, index: int, arguments: Sequence[Any]) -> list[Any]:
+        """The results of a subgraph, converted in place."""
+        graph = self.model.subgraph(index)
+        if len(arguments) != len(graph.inputs):
+            raise ValueError(f"subgraph {index} takes {counted(len(graph.inputs), 'input')}, not {len(arguments)}")
+        return self.run(graph, dict(zip(graph.inputs, arguments, strict=True)), graph.outputs)
+
+    def run(self, graph: Subgraph, values: dict[Tensor, Any], outputs: Sequence[Tensor]) -> list[Any]:
+        if graph in self._active or len(self._active) > _DEEPEST_NESTING:
+            raise self.model.source.damaged(f"a subgraph calls itself, or they nest over {_DEEPEST_NESTING} deep")
+        operators = self._needed(graph, outputs)
+        self._visits -= len(operators) + 1
+        if self._visits < 0:
+            raise InvalidModelError(f"{self.model.source.title} calls its subgraphs too many times over to inline them")
+        self._active.append(graph)
+        try:
+            for operator in operators:
+                node = self._node(graph, operator)
+                results = self.builder.emit(node, functools.partial(self._convert, node, values))
+                values.update(zip(operator.outputs, results, strict=True))
+            return [self._value(tensor, values) for tensor in outputs]
+        finally:
+            self._active.pop()
+
+    def nodes(self, graph: Subgraph, outputs: Sequence[Tensor]) -> Iterator[Node]:
+        """Every node that `run` would convert, inner subgraphs included."""
+        pending, seen = [(graph, outputs)], {graph}
+        for graph, outputs in pending:
+            for operator in self._needed(graph, outputs):
+                yield self._node(graph, operator)
+                if operator.op_type not in self.builder.options.custom_convert_map:
+                    for inner in map(self.model.subgraph, _subgraph_indices(operator)):
+                        pending += [] if inner in seen else [(inner, inner.outputs)]
+                        seen.add(inner)
+
+    def weight(self, tensor: Tensor) -> Expr:
+        if tensor not in self._weights:
+            self._weights[tensor] = self.builder.weight(tensor.label, stored_values(tensor, self.model.source))
+        stored = self._weights[tensor]
+        if bits := PACKED_BITS.get(tensor.type_name):
+            return unpack_bits(stored, shape=tensor.shape, bits=bits, signed=tensor.type_name[0] == "i")
+        return stored
+
+    def update(self, tensor: Tensor, value: Expr) -> None:
+        """What a recurrent operator does to the tensor that holds its state."""
+        if not tensor.is_variable:
+            raise ValueError(f"its state {tensor.label!r} is not a variable tensor")
+        self.builder.write_state(self._state_name(tensor), value)
+
+    def _node(self, graph: Subgraph, operator: Operator) -> Node:
+        name = f"location: {operator.index}, output_name: {', '.join([tensor.name for tensor in operator.outputs])}"
+        attrs = custom_options(operator.custom_data) if operator.is_custom else operator.options
+        return Node(name, operator.op_type, attrs, operator=operator, subgraph=graph, graphs=self)
+
+    def _convert(self, node: Node, values: dict[Tensor, Any]) -> list[Any]:
+        inputs = [tensor and self._value(tensor, values) for tensor in node.operator.inputs]
+        results = as_list(self.builder.apply(node, inputs))
+        if len(results) != len(node.operator.outputs):
+            raise ConversionError(
+                f"the operator has {counted(len(node.operator.outputs), 'result')}, not {len(results)}"
+            )
+        return results
+
+    def _value(self, tensor: Tensor, values: dict[Tensor, Any]) -> Any:
+        if tensor in values:
+            return values[tensor]
+        if tensor.is_variable:
+            return self.builder.read_state(self._state_name(tensor))
+        if tensor.data or tensor.sparsity or tensor.obstacle or 0 in tensor.shape:
+            return self.weight(tensor)
+        raise self.model.source.damaged(
+            f"the tensor {tensor.label!r} is read, but is neither an input, a constant nor an earlier operator's result"
+        )
+
+    def _state_name(self, tensor: Tensor) -> str:
+        if tensor not in self._state_names:
+            if np.prod(tensor.shape, dtype=float) > _MOST_STATE_ELEMENTS or min(tensor.shape, default=0) < 0:
+                raise Unsupported(f"the state {tensor.label!r} cannot have the shape {tensor.shape}")
+            name = self._state_names[tensor] = self.resources.fresh_name(tensor.label)
+            # The interpreter starts int8 state at its zero point, and all other state at 0.
+            start = encoding_of(tensor)[1] if tensor.type_name == "int8" and tensor.quantization else 0
+            self.builder.declare_state(name, np.full(tensor.shape, start, dtype_of(tensor)))
+        return self._state_names[tensor]
+
+    def _needed(self, graph: Subgraph, outputs: Sequence[Tensor]) -> list[Operator]:
+        """What the outputs depend on, and what updates the state unless inner outputs do without any."""
+        needed = _ancestors(graph, outputs, set())
+        stateful = {operator for operator in graph.operators if self._touches_state(operator)}
+        if stateful and (outputs is graph.outputs or not stateful.isdisjoint(needed)):
+            return _ancestors(graph, outputs, stateful)
+        return needed
+
+    def _touches_state(self, operator: Operator) -> bool:
+        if not self._has_state:
+            return False
+        return any(map(_is_state, (*operator.inputs, *operator.outputs))) or bool(_subgraph_indices(operator))
+
+    @functools.cached_property
+    def _has_state(self) -> bool:
+        return any(_is_state(tensor) for graph in self.model.subgraphs for tensor in graph.tensors)
+
+
+def _is_state(tensor: Tensor | None) -> bool:
+    return tensor is not None and (tensor.is_variable or tensor.type_name == "resource")
+
+
+def _subgraph_indices(operator: Operator) -> list[int]:
+    single = [value for name, value in operator.options.items() if name.endswith("subgraph_index")]
+    return single + list(operator.options.get("branch_subgraph_indices", ()))
+
+
+def _ancestors(graph: Subgraph, tensors: Sequence[Tensor], also: set[Operator]) -> list[Operator]:
+    wanted: set[Tensor | None] = set(tensors)
+    found = []
+    for operator in reversed(graph.operators):
+        if operator in also or not wanted.isdisjoint(operator.outputs):
+            found.append(operator)
+            wanted.update(operator.inputs)
+    return found[::-1]

@@ -1,0 +1,135 @@
+"""`from_tflite`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from importers.common.builder import Builder, Lessons
+from importers.common.driver import Outputs, import_model
+from importers.common.nodes import Unsupported
+from importers.common.options import CustomConverter, DTypes, ImportOptions, Shapes, SharedKeywords
+from importers.tflite.converters import CONVERTERS
+from importers.tflite.flatbuffer import Bytes
+from importers.tflite.graphs import Graphs
+from importers.tflite.history import History
+from importers.tflite.model import Model, Scales, Signature, Tensor
+from importers.tflite.nodes import Node
+from importers.tflite.tensor_data import dtype_of
+from span.errors import ConversionError, InputError, UsageError
+from span.files import read_bytes
+from span.ir.dtypes import Array
+from span.ir.expr import Expr
+from span.module import Module, Quantization, unique_names
+
+
+def from_tflite(
+    model: Any,
+    shape_dict: Shapes | None = None,
+    dtype_dict: DTypes | None = None,
+    *,
+    signature: str | None = None,
+    outputs: Sequence[str] | None = None,
+    custom_convert_map: Mapping[str, CustomConverter] | None = None,
+    **options: Unpack[SharedKeywords],
+) -> tuple[Module, dict[str, Array]]:
+    """Import a `tflite.Model`, the bytes of a .tflite file, or its path. Returns the module and its weights.
+
+    `shape_dict` resizes inputs, by tensor name or signature key. `dtype_dict` may only repeat what the
+    file says. `outputs` names the tensors to compute, which may be inner ones.
+    """
+    settings = ImportOptions.of(shape=shape_dict, dtype=dtype_dict, custom_convert_map=custom_convert_map, **options)
+    parsed = Model(_contents(model, settings.mmap))
+    entry, history = _signature(parsed, signature), History(parsed)
+    results = entry.subgraph.outputs if not outputs else _selected(entry, outputs)
+
+    def convert(builder: Builder) -> Outputs:
+        try:
+            return _main(Graphs(parsed, history, builder), entry, results)
+        except Unsupported as reason:
+            raise ConversionError(f"{parsed.source.title} cannot be imported: {reason}") from None
+
+    def nodes() -> list[Node]:
+        graphs = Graphs(parsed, history, Builder(Node.framework, CONVERTERS, settings, Lessons()))
+        return list(graphs.nodes(entry.subgraph, results))
+
+    return import_model(Node.framework, CONVERTERS, settings, convert, nodes=nodes, title=parsed.source.title)
+
+
+def _contents(model: Any, mapped: bool) -> Bytes:
+    if isinstance(model, str | os.PathLike):
+        return Bytes(read_bytes(model, mapped=mapped), Path(model).name)
+    # Any generated reader of the schema will do: TensorFlow and LiteRT have their own.
+    data = model._tab.Bytes if type(model).__name__ == "Model" and hasattr(model, "_tab") else model
+    if not isinstance(data, bytes | bytearray | memoryview):
+        try:
+            data = memoryview(data)
+        except TypeError:
+            raise UsageError(f"expected a tflite.Model, bytes or a path, got {type(model).__name__}") from None
+    # Only `bytes` cannot change under the module, so anything else is copied.
+    return Bytes(memoryview(data if isinstance(data, bytes) else bytes(data)), "the model")
+
+
+def _signature(model: Model, key: str | None) -> Signature:
+    signatures = model.signatures
+    if key is not None:
+        if key not in signatures:
+            available = ", ".join(map(repr, signatures)) or "none"
+            raise UsageError(f"{model.source.title} has no signature {key!r}; it has {available}")
+        return signatures[key]
+    if "serving_default" in signatures or len(signatures) == 1:
+        return signatures.get("serving_default") or next(iter(signatures.values()))
+    first = model.subgraph(0)
+    return next((entry for entry in signatures.values() if entry.subgraph is first), Signature(first))
+
+
+def _selected(entry: Signature, names: Sequence[str]) -> list[Tensor]:
+    graph = entry.subgraph
+    by_name: dict[str, dict[Tensor, None]] = {}
+    for tensor in (*graph.inputs, *(tensor for operator in graph.operators for tensor in operator.outputs)):
+        by_name.setdefault(tensor.label, {})[tensor] = None
+    for key, tensor in (*entry.outputs.items(), *((tensor.name, tensor) for tensor in graph.outputs)):
+        by_name.setdefault(key, {tensor: None})
+    selected = []
+    for name in [names] if isinstance(names, str) else names:
+        if name not in by_name:
+            known = ", ".join(repr(tensor.name) for tensor in graph.outputs)
+            raise UsageError(
+                f"no tensor is named {name!r}; the outputs are {known}, and `span show` has the inner ones"
+            )
+        if len(by_name[name]) > 1:
+            raise UsageError(f"{len(by_name[name])} tensors are named {name!r}")
+        selected += by_name[name]
+    return selected
+
+
+def _main(graphs: Graphs, entry: Signature, results: Sequence[Tensor]) -> Outputs:
+    graph, builder = entry.subgraph, graphs.builder
+    inputs = dict(zip(unique_names(tensor.name for tensor in graph.inputs), graph.inputs, strict=True))
+    values: dict[Tensor, Any] = {}
+    for name, tensor in inputs.items():
+        keys = [key for key, meant in entry.inputs.items() if meant is tensor and key not in inputs]
+        value = values[tensor] = builder.input(name, tensor.signature, dtype_of(tensor), keys)
+        if value.dtype != dtype_of(tensor):
+            raise InputError(f"input {name!r} is {tensor.type_name}, and a TFLite model's dtypes cannot be changed")
+    computed = [builder.tag(value, "outputs", "Output") for value in graphs.run(graph, values, results)]
+    if not all(isinstance(value, Expr) for value in computed):
+        raise Unsupported("one of its outputs is a resource")
+    declared = results is graph.outputs
+    outputs = dict(zip(unique_names(t.name if declared else t.label for t in results), results, strict=True))
+    aliases = {key: name for name, tensor in outputs.items() for key, meant in entry.outputs.items() if meant is tensor}
+    scales = {name: tensor.quantization for name, tensor in (*outputs.items(), *inputs.items())}
+    return Outputs(
+        list(zip(outputs, computed, strict=True)),
+        {key: name for key, name in aliases.items() if key not in outputs and key not in inputs},
+        {name: _described(given) for name, given in scales.items() if isinstance(given, Scales)},
+    )
+
+
+def _described(scales: Scales) -> Quantization:
+    if len(scales.scale) == 1:
+        return Quantization(float(scales.scale[0]), int(scales.zero_point[0]))
+    zero_points = np.broadcast_to(scales.zero_point, scales.scale.shape)
+    return Quantization(tuple(scales.scale.tolist()), tuple(zero_points.tolist()), scales.axis)

@@ -1,0 +1,45 @@
+"""LiteRT as the reference for what a .tflite file computes."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+litert = pytest.importorskip("ai_edge_litert.interpreter")
+
+KERNELS = {
+    "reference": litert.OpResolverType.BUILTIN_REF,
+    "optimized": litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    "default": litert.OpResolverType.AUTO,
+}
+
+
+class Reference:
+    """An interpreter that takes a list of inputs, gives a list of outputs, and keeps its state between calls."""
+
+    def __init__(self, content, kernels="reference", keep_inner=False):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.interpreter = litert.Interpreter(
+                model_content=content,
+                experimental_op_resolver_type=KERNELS[kernels],
+                experimental_preserve_all_tensors=keep_inner,
+            )
+        self._shapes = None
+
+    def __call__(self, inputs):
+        details = self.interpreter.get_input_details()
+        if self._shapes != (shapes := [np.shape(value) for value in inputs]):
+            for detail, shape in zip(details, shapes, strict=True):
+                if tuple(detail["shape"]) != shape:
+                    self.interpreter.resize_tensor_input(detail["index"], shape)
+            self.interpreter.allocate_tensors()
+            self._shapes = shapes
+        for detail, value in zip(details, inputs, strict=True):
+            self.interpreter.set_tensor(detail["index"], value)
+        self.interpreter.invoke()
+        return [self.tensor(detail["index"]) for detail in self.interpreter.get_output_details()]
+
+    def tensor(self, index):
+        value = np.asarray(self.interpreter.get_tensor(index))
+        return value.astype(str).astype(object) if value.dtype.kind in "SO" else value
