@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from span.collector import collector_paused
 from span.errors import InvalidModelError, UsageError
 from span.ir.dims import DimLike
 from span.ir.dtypes import DTypeLike
@@ -51,7 +52,8 @@ def load(
     """
     format_ = detect_format(path)
     chosen = {name: value for name, value in {"shape": shape, "dtype": dtype, "outputs": outputs}.items() if value}
-    return format_.load(Path(path), **chosen, **options)
+    with collector_paused():
+        return format_.load(Path(path), **chosen, **options)
 
 
 def detect_format(path: str | os.PathLike[str]) -> Format:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from importers.common.converters import ConverterTable
 from importers.common.inputs import Inputs
-from importers.common.nodes import SourceNode, Unsupported, numbered
+from importers.common.nodes import DeferredSpan, SourceNode, Unsupported, numbered
 from importers.common.options import ImportOptions
 from span.errors import ConversionError, SpanError
 from span.ir.dims import DimLike
@@ -66,7 +66,9 @@ class Lessons:
 class Builder:
     """Makes a model's inputs, weights and state, and converts its nodes."""
 
-    def __init__(self, framework: str, converters: ConverterTable, options: ImportOptions, lessons: Lessons) -> None:
+    def __init__(
+        self, framework: str, converters: ConverterTable, options: ImportOptions, lessons: Lessons, defer_origins: bool
+    ) -> None:
         self.framework = framework
         self.converters = converters
         self.options = options
@@ -76,6 +78,7 @@ class Builder:
         self.state: dict[str, tuple[Var, State]] = {}
         self.effects = Effects()
         self.next_id = itertools.count().__next__
+        self._defer_origins = defer_origins
         self._side_results: list[Expr] = []
         self._stand_ins: list[tuple[Span, Expr]] = []
 
@@ -107,7 +110,11 @@ class Builder:
         """Give a span to what belongs to the model as a whole, rather than to one of its nodes."""
         if self.options.spans:
             own = Origin(self.framework, name, op_type, id=self.next_id())
-            SpanFiller(own, further=numbered(recovered, self.next_id)).fill(made)
+            span = Span(name, (own, *numbered(recovered, self.next_id)))
+            if isinstance(made, Expr) and not made.operands and made.span is None:
+                made.span = span
+            else:
+                SpanFiller(span).fill(made)
         return made
 
     def convert(self, node: SourceNode, inputs: Sequence[Any]) -> Any:
@@ -148,8 +155,13 @@ class Builder:
             raise ConversionError(f"cannot convert this node: {text}", self.span_of(node)) from error
         finally:
             self._side_results = outer
-        if self.options.spans:
-            self._fill(node, [results] if isinstance(results, Expr) else exprs_in(results), side_results, since)
+        if not self.options.spans:
+            return results
+        if isinstance(results, Expr) and results.serial == since + 1 and results.span is None and not side_results:
+            # Most nodes make just one expression, and then there is nothing to walk or number.
+            results.span = self.span_of(node)
+        else:
+            self._fill(node, exprs_in(results), side_results, since)
         return results
 
     def also_emitted(self, *exprs: Expr) -> None:
@@ -157,7 +169,10 @@ class Builder:
         self._side_results.extend(exprs)
 
     def span_of(self, node: SourceNode) -> Span:
-        return Span(node.name, node.origins(self.next_id))
+        if self._defer_origins:
+            return DeferredSpan(node.name, node, self.next_id())
+        origins = node.origins(self.next_id)
+        return Span(origins[0].node, origins)
 
     def declare_state(self, name: str, initial: Array | None, type_: Type | None = None) -> None:
         """Add a value that the model updates, once. Without an initial value, `type_` is an optional."""
@@ -219,13 +234,13 @@ class Builder:
         named = results or side_results
         if not named:
             return
-        origin, *further = origins = node.origins(self.next_id)
+        span = self.span_of(node)
         passed_on = [expr for expr in named if expr.serial < since or expr.span is not None]
-        self._stand_ins += [(Span(node.name, origins), expr) for expr in dict.fromkeys(passed_on)]
+        self._stand_ins += [(span.named(span.source_name), expr) for expr in dict.fromkeys(passed_on)]
         # By age rather than by tag: a loop's own expressions lie under those of its body's nodes,
         # and those nodes must not claim them.
         emitted = walk(results + side_results, lambda expr: expr.serial > since)
-        SpanFiller(origin, further=further).stamp(named, emitted)
+        SpanFiller(span).stamp(named, emitted)
 
 
 def as_list(results: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from importers.common.control_flow import UNTYPABLE, retry_other_choice
 from importers.common.converters import ConverterTable
 from importers.common.nodes import SourceNode, Unsupported
 from importers.common.options import ImportOptions
+from span.collector import collector_paused
 from span.errors import ConversionError, InvalidModelError, UnsupportedOpError, counted
 from span.ir.dtypes import Array
 from span.ir.expr import Expr, Function
@@ -29,6 +30,7 @@ class Outputs:
     quantization: Mapping[str, Quantization] = field(default_factory=dict)
 
 
+@collector_paused()
 def import_model(
     framework: str,
     converters: ConverterTable,
@@ -37,15 +39,19 @@ def import_model(
     *,
     nodes: Callable[[], Iterable[SourceNode]],
     title: str = "the model",
+    defer_origins: bool = False,
 ) -> tuple[Module, dict[str, Array]]:
     """Build a module with `convert`, which may be called again with a fresh builder.
 
     Once any node is refused, `nodes` lists all that would go through `converters`, inner graphs
     included, so that every unsupported one is reported together. `title` names the model there.
+
+    With `defer_origins`, a node's `origins` is called only when someone reads them, perhaps long after
+    the import. It must then depend on nothing that the caller can change, and may not raise.
     """
     lessons = Lessons()
     for _ in range(_MOST_RESTARTS):
-        builder = Builder(framework, converters, options, lessons)
+        builder = Builder(framework, converters, options, lessons, defer_origins)
         try:
             mod = _finish(builder, convert(builder))
         except Restart:

@@ -1,10 +1,11 @@
 """A source model's node, as the driver sees it."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from span.ir.spans import Frame, Origin
+from span.ir.spans import Frame, Origin, Span
 from span.ir.types import Type
 
 
@@ -46,6 +47,29 @@ class SourceNode:
     def why_unsupported(self) -> str:
         """A hint to show if the op has no converter."""
         return ""
+
+
+class DeferredSpan(Span):
+    """A span whose origins are read from its node on first use: most never are, and parsing stacks is slow."""
+
+    __slots__ = ("_id", "_node")
+
+    def __init__(self, source_name: str, node: SourceNode, id: int) -> None:
+        self.source_name = source_name
+        self._flat = None
+        self._node = node
+        self._id = id
+
+    def named(self, source_name: str) -> Span:
+        return DeferredSpan(source_name, self._node, self._id)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "parts":
+            raise AttributeError(name)
+        # Further ids lie in a range of this node's own, so they do not depend on which span is asked first.
+        ids = itertools.chain([self._id], itertools.count((self._id + 1) << 24))
+        self.parts = tuple(self._node.origins(ids.__next__))
+        return self.parts
 
 
 def numbered(recovered: Sequence[Origin], next_id: Callable[[], int]) -> list[Origin]:

@@ -60,11 +60,11 @@ class Expr:
 
     @property
     def shape(self) -> Shape:
-        return self.tensor_type.shape
+        return (self.type if type(self.type) is TensorType else self.tensor_type).shape
 
     @property
     def dtype(self) -> DType:
-        return self.tensor_type.dtype
+        return (self.type if type(self.type) is TensorType else self.tensor_type).dtype
 
     @property
     def rank(self) -> int:

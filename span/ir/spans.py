@@ -31,7 +31,7 @@ _LARGEST_SOURCE = 1 << 24
 _LONGEST_SHOWN = 200
 
 # Importers number their origins from zero; these stay clear of them.
-_loose_ids = itertools.count(1 << 32)
+_loose_ids = itertools.count(1 << 52)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -133,6 +133,10 @@ class Span:
     def scope(self) -> str:
         """The scope of the first origin that has one."""
         return next(filter(None, (origin.scope for origin in self.origins)), "")
+
+    def named(self, source_name: str) -> Span:
+        """A new span with the same origins."""
+        return Span(source_name, self.parts)
 
     def describe(self) -> str:
         """One line for an error message: the name, then op type, module and line where known."""

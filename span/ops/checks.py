@@ -17,14 +17,15 @@ NUMBERS = REALS | COMPLEX
 ANY_KIND: frozenset[Kind] = NUMBERS | BOOLS | {"string"}
 
 
-def common_dtype(*operands: Expr | None, kinds: Collection[Kind] = ANY_KIND) -> DType:
+def common_dtype(first: Expr, *rest: Expr | None, kinds: Collection[Kind] = ANY_KIND) -> DType:
     """The one dtype of all the operands that are present. Ops never promote."""
-    dtypes = [operand.dtype for operand in operands if operand is not None]
-    if dtypes.count(dtypes[0]) != len(dtypes):
-        raise ValueError("the operands must have one dtype")
-    if kind(dtypes[0]) not in kinds:
-        raise ValueError(f"it takes {' or '.join(sorted(kinds))} elements, not {dtype_name(dtypes[0])}")
-    return dtypes[0]
+    dtype = first.dtype
+    for operand in rest:
+        if operand is not None and operand.dtype != dtype:
+            raise ValueError("the operands must have one dtype")
+    if kind(dtype) not in kinds:
+        raise ValueError(f"it takes {' or '.join(sorted(kinds))} elements, not {dtype_name(dtype)}")
+    return dtype
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

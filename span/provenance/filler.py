@@ -17,16 +17,13 @@ class SpanFiller(ExprMutator):
     The node's results carry its name, as does a call that they are projected from, and so do
     constants and parameters. The rest are numbered `NAME_PART_0`, `NAME_PART_1`, ..., operands
     left to right before their users. An expression that has a span keeps it.
-
-    `further` are origins that the node stands for besides its own.
     """
 
-    def __init__(self, name_or_origin: str | Origin, suffix: str = "_PART_", *, further: Sequence[Origin] = ()) -> None:
-        if not isinstance(name_or_origin, str | Origin):
-            raise UsageError(f"a span is made from a name or an Origin, not from {name_or_origin!r}")
-        origin = Origin("", name_or_origin) if isinstance(name_or_origin, str) else name_or_origin
-        self._name = origin.node
-        self._origins = (origin, *further)
+    def __init__(self, name_or_origin: str | Origin | Span, suffix: str = "_PART_") -> None:
+        if not isinstance(name_or_origin, str | Origin | Span):
+            raise UsageError(f"a span is made from a name, an Origin or a Span, not from {name_or_origin!r}")
+        source = Origin("", name_or_origin) if isinstance(name_or_origin, str) else name_or_origin
+        self._node = source if isinstance(source, Span) else Span(source.node, (source,))
         self._suffix = suffix
         self._parts = 0
 
@@ -46,14 +43,14 @@ class SpanFiller(ExprMutator):
         for expr in emitted:
             if expr.span is not None:
                 continue
-            name = self._name
+            name = self._node.source_name
             if expr not in named and not isinstance(expr, Constant | Var | Function):
                 name += f"{self._suffix}{self._parts}"
                 self._parts += 1
-            expr.span = Span(name, self._origins)
+            expr.span = self._node.named(name)
 
 
-def set_span(expr_or_several: _T, name_or_origin: str | Origin) -> _T:
+def set_span(expr_or_several: _T, name_or_origin: str | Origin | Span) -> _T:
     """Tag what one source node emitted, as `SpanFiller` does, and return it."""
     return SpanFiller(name_or_origin).fill(expr_or_several)
 
