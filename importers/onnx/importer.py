@@ -15,6 +15,7 @@ from importers.common.options import CustomConverter, DTypes, ImportOptions, Sha
 from importers.onnx.functions import check_local_functions, local_body, local_function
 from importers.onnx.graph import Graph, Node
 from importers.onnx.model import open_model
+from importers.onnx.provenance import recovered_origins
 from importers.onnx.scope import Scope
 from importers.onnx.table import converter
 from importers.onnx.value_types import declared_shape, declared_type, dtype_of, text
@@ -88,7 +89,7 @@ def _inputs(builder: Builder, graph: Graph) -> dict[str, Expr]:
     for value in graph.proto.input:
         if value.name not in graph.initializers or value.name in named:
             try:
-                values[value.name] = _input(builder, text(value.name), value.type)
+                values[value.name] = _input(builder, value)
             except (Unsupported, ValueError) as error:
                 raise InvalidModelError(f"cannot import the input {text(value.name)!r}: {error}") from None
     tensors = [value.type for value in values.values() if isinstance(value.type, TensorType)]
@@ -96,16 +97,19 @@ def _inputs(builder: Builder, graph: Graph) -> dict[str, Expr]:
     return values
 
 
-def _input(builder: Builder, name: str, proto: Any) -> Expr:
+def _input(builder: Builder, value: Any) -> Expr:
+    name, proto, recovered = text(value.name), value.type, recovered_origins(value)
     if proto.WhichOneof("value") in ("tensor_type", None):
         code = proto.tensor_type.elem_type
-        return builder.input(name, declared_shape(proto.tensor_type), dtype_of(code) if code else None)
+        return builder.input(
+            name, declared_shape(proto.tensor_type), dtype_of(code) if code else None, recovered=recovered
+        )
     if name in builder.options.constants:
         raise InputError(f"the input {name!r} is not a tensor, so it cannot be fixed with constants=")
     type_ = declared_type(proto)
     if type_ is None:
         raise ValueError("the model does not declare its rank and dtype")
-    return builder.typed_input(name, _overridden(type_, name, builder.options))
+    return builder.typed_input(name, _overridden(type_, name, builder.options), recovered=recovered)
 
 
 def _overridden(type_: Type, name: str, options: ImportOptions) -> Type:

@@ -9,6 +9,7 @@ from typing import Any
 from importers.common.builder import Builder, Refusal, as_list
 from importers.common.nodes import Unsupported
 from importers.onnx.graph import Graph, Node
+from importers.onnx.provenance import recovered_origins
 from importers.onnx.value_types import text
 from span.errors import ConversionError, counted
 from span.ir.expr import Expr
@@ -56,7 +57,10 @@ class Scope:
         scope = self
         while name not in scope._values:
             if name in scope._graph.initializers:
-                scope._values[name] = self.builder.weight(text(name), scope._graph.initializer(name))
+                recovered = recovered_origins(scope._graph.initializers[name])
+                scope._values[name] = self.builder.weight(
+                    text(name), scope._graph.initializer(name), recovered=recovered
+                )
             elif scope._outer is None:
                 raise ConversionError(f"nothing defines the tensor {text(name)!r}")
             else:

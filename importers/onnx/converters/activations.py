@@ -1,7 +1,9 @@
 """Activation functions, and the softmax family."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 
+from importers.common.nodes import Unsupported
 from importers.onnx.converters.operands import scalar
 from importers.onnx.converters.shapes import flatten
 from importers.onnx.graph import Node
@@ -11,6 +13,8 @@ from span.ir.attributes import normal_axis
 from span.ir.dtypes import FLOAT64, is_float
 from span.ir.expr import Expr, const
 from span.ops.shapes import along_axis
+
+Activation = Callable[[Expr], Expr]
 
 
 def scaled(x: Expr, factor: float) -> Expr:
@@ -119,6 +123,33 @@ def clip(x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
         return ops.clip(x, scalar(low), scalar(high))
     x = x if low is None else ops.maximum(x, scalar(low))
     return x if high is None else ops.minimum(x, scalar(high))
+
+
+# The functions that recurrent and fused operators choose by name, each with the parameters that it takes.
+_NAMED: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
+    "affine": (lambda x, alpha=1.0, beta=0.0: x * alpha + beta, ("alpha", "beta")),
+    "elu": (elu, ("alpha",)),
+    "hardsigmoid": (hard_sigmoid, ("alpha", "beta")),
+    "hardswish": (hard_swish, ()),
+    "leakyrelu": (leaky_relu, ("alpha",)),
+    "relu": (relu, ()),
+    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: ops.tanh(x * beta) * alpha, ("alpha", "beta")),
+    "selu": (selu, ("alpha", "gamma")),
+    "sigmoid": (sigmoid, ()),
+    "softplus": (softplus, ()),
+    "softsign": (softsign, ()),
+    "tanh": (ops.tanh, ()),
+    "thresholdedrelu": (thresholded_relu, ("alpha",)),
+}
+
+
+def named_activation(name: str, firsts: Iterator[float], seconds: Iterator[float]) -> Activation:
+    """Draws from each list of parameters only if the function takes one."""
+    if name.lower() not in _NAMED:
+        raise Unsupported(f"its activation {name!r} is not supported")
+    function, keys = _NAMED[name.lower()]
+    drawn = {key: next(values, None) for key, values in zip(keys, (firsts, seconds), strict=False)}
+    return functools.partial(function, **{key: value for key, value in drawn.items() if value is not None})
 
 
 def _hardmax(x: Expr, *, axis: int) -> Expr:

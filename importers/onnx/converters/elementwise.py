@@ -7,7 +7,8 @@ from collections.abc import Callable
 from importers.onnx.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT64, is_float
-from span.ir.expr import Expr
+from span.ir.expr import Call, Expr
+from span.ops.activations import log_of_shifted_sum
 from span.ops.elementwise import widen
 
 _UNARY: dict[str, tuple[int, Callable[[Expr], Expr]]] = {
@@ -26,7 +27,6 @@ _UNARY: dict[str, tuple[int, Callable[[Expr], Expr]]] = {
     "Expm1": (29, ops.expm1),
     "Floor": (1, ops.floor),
     "IsNaN": (9, ops.is_nan),
-    "Log": (1, ops.log),
     "Log1p": (29, ops.log1p),
     "Neg": (1, ops.negative),
     "Not": (1, ops.logical_not),
@@ -93,6 +93,24 @@ for _op_type, _binary in _BINARY.items():
 @converter("Erf", since=9)
 def erf(x: Expr) -> Expr:
     return ops.erf(x) if is_float(x.dtype) else ops.cast(ops.erf(ops.cast(x, FLOAT64)), x.dtype)
+
+
+@converter("Log", since=1)
+def log(x: Expr) -> Expr:
+    """The normaliser of a log-softmax that is spelled out gets the same care as the op's own."""
+    if not _is_sum_of_shifted_exponentials(x):
+        return ops.log(x)
+    assert isinstance(x, Call)
+    accurate = log_of_shifted_sum(widen(x.args[0]), x.attrs["axes"], x.attrs["keepdims"])
+    return ops.where(ops.less(x, 2), ops.cast(accurate, x.dtype), ops.log(x))
+
+
+def _is_sum_of_shifted_exponentials(x: Expr) -> bool:
+    for name, operand in (("reduce_sum", 0), ("exp", 0), ("subtract", 1), ("reduce_max", 0)):
+        if not isinstance(x, Call) or x.op.name != name:
+            return False
+        x = x.args[operand]
+    return True
 
 
 @converter("Mod", since=10)

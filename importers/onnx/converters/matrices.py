@@ -7,6 +7,7 @@ from importers.onnx.value_types import dtype_of
 from span import ops
 from span.ir.dtypes import STRING
 from span.ir.expr import Expr, const
+from span.ops.determinant import determinant
 from span.ops.indexing import lower_triangle
 
 
@@ -20,15 +21,20 @@ def matmul(a: Expr, b: Expr) -> Expr:
 def gemm(
     a: Expr, b: Expr, c: Expr | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Expr:
-    if a.rank != 2 or b.rank != 2:
-        raise ValueError(f"it takes matrices, not tensors of rank {a.rank} and {b.rank}")
-    product = scaled((a.mT if transA else a) @ (b.mT if transB else b), alpha)
+    if b.rank != 2:
+        raise ValueError(f"B must be a matrix, not {b.type}")
+    product = scaled((a.mT if transA and a.rank > 1 else a) @ (b.mT if transB else b), alpha)
     return product if c is None or beta == 0 else product + scaled(c, beta)
 
 
 @converter("Einsum", since=12)
 def einsum(*operands: Expr, equation: str) -> Expr:
     return ops.einsum(*operands, equation=equation)
+
+
+@converter("Det", since=11)
+def det(x: Expr) -> Expr:
+    return determinant(x)
 
 
 @converter("Trilu", since=14)

@@ -19,7 +19,7 @@ from span.ops.shapes import along_axis
 _FLOAT = onnx.TensorProto.FLOAT
 
 
-def _common(x: Expr, *parameters: Expr) -> list[Expr]:
+def common_precision(x: Expr, *parameters: Expr) -> list[Expr]:
     """Parameters may be kept in a wider type than the data, and are not rounded to it."""
     if all(parameter.dtype == x.dtype for parameter in parameters):
         return [x, *parameters]
@@ -61,7 +61,7 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> list[Expr]:
-    data, scale, bias, *running = _common(
+    data, scale, bias, *running = common_precision(
         ops.expand_dims(x, axes=[1]) if x.rank == 1 else x, scale, bias, mean, variance
     )
     used, updated = running, []
@@ -95,7 +95,7 @@ def group_norm_per_group(x: Expr, scale: Expr, bias: Expr, *, num_groups: int, e
 def group_norm(
     x: Expr, scale: Expr, bias: Expr, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = _FLOAT
 ) -> Expr:
-    data, scale, bias = _common(_stashed(x, stash_type), scale, bias)
+    data, scale, bias = common_precision(_stashed(x, stash_type), scale, bias)
     return ops.cast(ops.group_norm(data, scale, bias, groups=num_groups, epsilon=epsilon), x.dtype)
 
 
@@ -122,7 +122,7 @@ def layer_norm(
     node: Node,
 ) -> list[Expr | None]:
     axes, stash = range(normal_axis(axis, x.rank), x.rank), dtype_of(stash_type)
-    data, *parameters = _common(_stashed(x, stash_type), *filter(None, (scale, bias)))
+    data, *parameters = common_precision(_stashed(x, stash_type), *filter(None, (scale, bias)))
     return [
         ops.cast(ops.layer_norm(data, *parameters, axes=axes, epsilon=epsilon), scale.dtype),
         ops.cast(ops.reduce_mean(widen(data), axes=axes, keepdims=True), stash) if node.wants(1) else None,
@@ -136,7 +136,7 @@ def rms_norm(
     x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = _FLOAT, node: Node
 ) -> list[Expr | None]:
     axes = range(normal_axis(axis, x.rank), x.rank)
-    data, factor = _common(_stashed(x, stash_type), scale)
+    data, factor = common_precision(_stashed(x, stash_type), scale)
     return [
         ops.cast(ops.rms_norm(data, factor, axes=axes, epsilon=epsilon), scale.dtype),
         ops.cast(inverse_deviation(data, axes, epsilon, centred=False), dtype_of(stash_type))

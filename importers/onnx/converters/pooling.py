@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from importers.common.nodes import Unsupported
 from importers.onnx.converters.convolution import pad_pairs, placement
 from importers.onnx.converters.operands import with_length
 from importers.onnx.graph import Node
@@ -25,6 +26,11 @@ def average_pool(
     strides: Sequence[int] = (),
 ) -> Expr:
     place = placement(x, auto_pad, pads, strides, dilations)
+    if ceil_mode and count_include_pad and not pads and auto_pad == "NOTSET" and max(dilations, default=1) > 1:
+        raise Unsupported(
+            "the standard's test cases and onnxruntime disagree on the divisor of a dilated window that hangs "
+            "over the end when `pads` is left out; they agree once it is written out as zeros"
+        )
     return ops.avg_pool(
         x, window=kernel_shape, ceil_mode=bool(ceil_mode), count_padding=bool(count_include_pad), **place
     )

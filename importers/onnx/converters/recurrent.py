@@ -8,29 +8,14 @@ from typing import Any
 import numpy as np
 
 from importers.common.nodes import Unsupported
-from importers.onnx.converters import activations as act
+from importers.onnx.converters.activations import Activation, named_activation
+from importers.onnx.converters.quantization import dequantize, dynamic_quantize
 from importers.onnx.graph import Node
 from importers.onnx.table import converter
 from span import ops
 from span.ir.expr import Expr, const, unpack
 from span.ops.recurrent import recur
 
-Activation = Callable[[Expr], Expr]
-
-# Each function, with the defaults of the alpha and the beta that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
-    "relu": (ops.relu, {}),
-    "tanh": (ops.tanh, {}),
-    "sigmoid": (ops.sigmoid, {}),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
-    "leakyrelu": (ops.leaky_relu, {"alpha": 0.01}),
-    "thresholdedrelu": (act.thresholded_relu, {"alpha": 1.0}),
-    "scaledtanh": (lambda x, alpha, beta: ops.tanh(x * beta) * alpha, {"alpha": 1.0, "beta": 1.0}),
-    "hardsigmoid": (ops.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "elu": (ops.elu, {"alpha": 1.0}),
-    "softsign": (act.softsign, {}),
-    "softplus": (ops.softplus, {}),
-}
 _USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
@@ -105,6 +90,18 @@ def lstm_direction(layer: Direction, input_forget: int) -> list[Expr]:
     )
 
 
+def quantized_lstm_direction(layer: Direction, input_forget: int) -> list[Expr]:
+    """The input is rounded to 8 bits once, and the state at every step."""
+
+    def rounded(x: Expr) -> Expr:
+        return dequantize(*dynamic_quantize(x))
+
+    def step(projected: Expr, h: Expr, c: Expr) -> list[Expr]:
+        return lstm_step(layer, projected + ops.linear(rounded(h), layer.recurrence), c, input_forget)
+
+    return layer.loop(step, ops.linear(rounded(layer.x), layer.weight, layer.bias + layer.recurrent_bias))
+
+
 def lstm_step(layer: Direction, gates: Expr, c: Expr, input_forget: int) -> list[Expr]:
     gate, squash, squash_cell = layer.activations
     *inputs, candidate = ops.split(gates, 4, axis=1)
@@ -145,17 +142,20 @@ def recurrent(
         "RNN": rnn_direction,
         "GRU": functools.partial(gru_direction, linear_before_reset=linear_before_reset),
         "LSTM": functools.partial(lstm_direction, input_forget=input_forget),
+        "com.microsoft::DynamicQuantizeLSTM": functools.partial(quantized_lstm_direction, input_forget=input_forget),
     }
     if x.rank != 3 or weight.rank != 3 or recurrence.rank != 3:
         raise ValueError("its data and weights must have rank 3")
-    usual, reversals = _USUAL_ACTIVATIONS[node.op_type], _REVERSED[direction]
+    kind = "LSTM" if node.op_type.endswith("LSTM") else node.op_type
+    usual, reversals = _USUAL_ACTIVATIONS[kind], _REVERSED[direction]
     names = [name.lower() for name in activations] or usual * len(reversals)
     if len(names) < len(usual) * len(reversals):
         raise ValueError(f"it needs {len(usual)} activations for each direction, not {list(activations)}")
-    functions = _activation_functions(names, activation_alpha, activation_beta)
+    alphas, betas = iter(activation_alpha), iter(activation_beta)
+    functions = [named_activation(name, alphas, betas) for name in names]
     x = ops.move_axis(x, layout, 0)
     hidden = hidden_size or ops.size(recurrence, 2)
-    initial = [initial_h, initial_c] if node.op_type == "LSTM" else [initial_h]
+    initial = [initial_h, initial_c] if kind == "LSTM" else [initial_h]
 
     def one_direction(index: int) -> list[Expr]:
         own = slice(index * len(usual), (index + 1) * len(usual))
@@ -183,14 +183,14 @@ def recurrent(
     return [result if node.wants(index) else None for index, result in enumerate(results)]
 
 
-def _activation_functions(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
-    """The alphas and betas go, in order, to those functions that take one."""
-    given = {"alpha": iter(alphas), "beta": iter(betas)}
-    functions: list[Activation] = []
-    for name in names:
-        if name not in _ACTIVATIONS:
-            raise Unsupported(f"its activation {name!r} is not supported")
-        function, defaults = _ACTIVATIONS[name]
-        parameters: dict[str, Any] = {key: next(given[key], default) for key, default in defaults.items()}
-        functions.append(functools.partial(function, **parameters))
-    return functions
+@converter("com.microsoft::DynamicQuantizeLSTM", since=1)
+def quantized_lstm(x: Expr, weight: Expr, recurrence: Expr, *rest: Any, node: Node, **attrs: Any) -> list[Expr | None]:
+    """Its weights are stored transposed, with a scale for each direction or for each of its columns."""
+    *others, weight_scale, weight_zero, recurrence_scale, recurrence_zero = rest
+
+    def real(steps: Expr, scale: Expr, zero_point: Expr) -> Expr:
+        scale, zero_point = (ops.reshape(value, [ops.size(steps, 0), -1, 1]) for value in (scale, zero_point))
+        return (ops.cast(steps.mT, scale.dtype) - ops.cast(zero_point, scale.dtype)) * scale
+
+    weights = real(weight, weight_scale, weight_zero), real(recurrence, recurrence_scale, recurrence_zero)
+    return recurrent(x, *weights, *others, node=node, **attrs)

@@ -99,7 +99,7 @@ def tf_idf(
 
 
 def _match(tokens: Expr, grams: Array, gap: int, vocabulary_size: int) -> Expr:
-    """Which of `grams` starts at each position, or -1. Prefixes are numbered a token at a time, so nothing overflows."""
+    """Which of `grams` starts at each position, or -1. Numbering prefixes a token at a time avoids overflow."""
     length = grams.shape[1]
     prefix, known_prefix = None, np.zeros(len(grams), INT64)
     for index in range(length):

@@ -1,0 +1,149 @@
+"""onnxruntime's own quantised operators. Most are a float operator between a dequantise and a quantise."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from importers.onnx.converters import activations as act
+from importers.onnx.converters import pooling
+from importers.onnx.converters.quantization import (
+    dequantize,
+    dynamic_quantize,
+    matmul_integer,
+    per_tensor,
+    requantized,
+)
+from importers.onnx.graph import Node
+from importers.onnx.table import converter
+from span import ops
+from span.ir.dtypes import FLOAT32
+from span.ir.expr import Expr, const
+
+
+def _quantized(y: Expr, scale: Expr, zero_point: Expr | None, like: Expr) -> Expr:
+    return ops.quantize(y, per_tensor(scale), const(0, like.dtype) if zero_point is None else per_tensor(zero_point))
+
+
+def _add_unary(name: str, function: Callable[..., Expr]) -> None:
+    """The attributes are those of `function`, which takes channels first."""
+
+    def convert(
+        x: Expr,
+        scale: Expr,
+        zero: Expr | None,
+        y_scale: Expr,
+        y_zero: Expr | None = None,
+        *,
+        channels_last: int = 0,
+        **attrs: Any,
+    ) -> Expr:
+        real = dequantize(x, scale, zero)
+        y = (
+            ops.move_axis(function(ops.move_axis(real, -1, 1), **attrs), 1, -1)
+            if channels_last
+            else function(real, **attrs)
+        )
+        return _quantized(y, y_scale, y_zero, x)
+
+    converter(f"com.microsoft::QLinear{name}", since=1)(convert)
+
+
+def _softmax(x: Expr, *, opset: int, axis: int = -1) -> Expr:
+    return ops.softmax(x, axis=axis) if opset >= 13 else act.over_trailing_axes(ops.softmax, x, axis)
+
+
+def _mean(x: Expr, *, axes: Sequence[int], keepdims: int) -> Expr:
+    return ops.reduce_mean(x, axes=axes or None, keepdims=bool(keepdims))
+
+
+_add_unary("AveragePool", pooling.average_pool)
+_add_unary("GlobalAveragePool", pooling.global_average_pool)
+_add_unary("LeakyRelu", act.leaky_relu)
+_add_unary("ReduceMean", _mean)
+_add_unary("Sigmoid", act.sigmoid)
+_add_unary("Softmax", _softmax)
+
+
+@converter("com.microsoft::QLinearAdd", "com.microsoft::QLinearMul", since=1)
+def qlinear_binary(
+    a: Expr,
+    a_scale: Expr,
+    a_zero: Expr | None,
+    b: Expr,
+    b_scale: Expr,
+    b_zero: Expr | None,
+    y_scale: Expr,
+    y_zero: Expr | None = None,
+    *,
+    node: Node,
+) -> Expr:
+    combine = ops.add if node.op_type.endswith("Add") else ops.multiply
+    return _quantized(combine(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), y_scale, y_zero, a)
+
+
+@converter("com.microsoft::QLinearConcat", since=1)
+def qlinear_concat(y_scale: Expr, y_zero: Expr, *triples: Expr, axis: int) -> Expr:
+    parts = [dequantize(*triples[at : at + 3]) for at in range(0, len(triples), 3)]
+    return _quantized(ops.concat(parts, axis), y_scale, y_zero, y_zero)
+
+
+@converter("com.microsoft::QLinearWhere", since=1)
+def qlinear_where(
+    condition: Expr,
+    a: Expr,
+    a_scale: Expr,
+    a_zero: Expr,
+    b: Expr,
+    b_scale: Expr,
+    b_zero: Expr,
+    y_scale: Expr,
+    y_zero: Expr,
+) -> Expr:
+    chosen = ops.where(condition, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
+    return _quantized(chosen, y_scale, y_zero, a)
+
+
+@converter("com.microsoft::QGemm", since=1)
+def qgemm(
+    a: Expr,
+    a_scale: Expr,
+    a_zero: Expr,
+    b: Expr,
+    b_scale: Expr,
+    b_zero: Expr,
+    bias: Expr | None = None,
+    y_scale: Expr | None = None,
+    y_zero: Expr | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Expr:
+    total = matmul_integer(a.mT if transA else a, b.mT if transB else b, a_zero, b_zero)
+    total = total if bias is None else total + bias
+    multiplier = act.scaled(per_tensor(a_scale), alpha) * b_scale
+    if y_scale is None:
+        return ops.cast(total, FLOAT32) * multiplier
+    return requantized(total, multiplier / per_tensor(y_scale), const(0, a.dtype) if y_zero is None else y_zero)
+
+
+@converter("com.microsoft::MatMulIntegerToFloat", since=1)
+def matmul_integer_to_float(
+    a: Expr,
+    b: Expr,
+    a_scale: Expr,
+    b_scale: Expr,
+    a_zero: Expr | None = None,
+    b_zero: Expr | None = None,
+    bias: Expr | None = None,
+) -> Expr:
+    multiplier = ops.cast(per_tensor(a_scale), FLOAT32) * ops.cast(b_scale, FLOAT32)
+    y = ops.cast(ops.cast(matmul_integer(a, b, a_zero, b_zero), FLOAT32) * multiplier, a_scale.dtype)
+    return y if bias is None else y + bias
+
+
+@converter("com.microsoft::DynamicQuantizeMatMul", since=1)
+def dynamic_quantize_matmul(
+    a: Expr, b: Expr, b_scale: Expr, b_zero: Expr | None = None, bias: Expr | None = None
+) -> Expr:
+    steps, a_scale, a_zero = dynamic_quantize(a)
+    return matmul_integer_to_float(steps, b, a_scale, b_scale, a_zero, b_zero, bias)
