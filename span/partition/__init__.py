@@ -1,0 +1,6 @@
+"""Setting apart the regions of a model that an accelerator can run, and saying why the rest cannot."""
+
+from span.partition.partitioner import Partition, Rejection, partition_for
+from span.partition.rules import Accelerator, Rule, require
+
+__all__ = ["Accelerator", "Partition", "Rejection", "Rule", "partition_for", "require"]

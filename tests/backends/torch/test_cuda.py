@@ -1,0 +1,131 @@
+"""The logic of the CUDA paths, without a GPU: torch's CUDA objects are stand-ins here."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import span
+from span import ops
+from span.backends.interpreter import Interpreter
+from tests.support.matching import assert_matches, sample
+
+torch = pytest.importorskip("torch")
+
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+
+from span.backends.torch import cuda  # noqa: E402
+from span.backends.torch.dispatch import TorchKernels, lower  # noqa: E402
+from span.backends.torch.precision import full_precision  # noqa: E402
+
+
+def compiled(body, device):
+    kernels = TorchKernels(torch.device(device))
+    return Interpreter(lower(span.Module.from_expr(body).main), kernels), kernels
+
+
+class NoReads(TorchDispatchMode):
+    """Fails whatever would have to wait for a device."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        assert function.overloadpacket.__name__ not in ("_local_scalar_dense", "item", "is_nonzero", "nonzero")
+        return function(*args, **(kwargs or {}))
+
+
+def test_dynamic_shapes_and_counted_loops_read_nothing_back(monkeypatch):
+    x, ids = span.var("x", ("batch", "length", 6)), span.var("ids", (), "int64")
+    batch, length = ops.size(x, 0), ops.size(x, 1)
+    heads = ops.transpose(ops.reshape(x, [batch, length, 2, 3]), perm=[0, 2, 1, 3])
+    mixed = ops.attention(heads, heads, heads, ops.less(ops.iota(length), length - 1), causal=True)
+    half = ops.cast(ops.floor(ops.cast(length, "float32") * 0.5), "int64")
+    cut = ops.pad(ops.slice_axis(mixed, 2, 1, half), [0, 0, length, 0], [0] * 4, mode="wrap")
+    _, total = ops.while_loop(
+        lambda i, _: ops.less(i, length),
+        lambda i, t: [i + 1, t + ops.select(x, 1, i)],
+        [span.const(0), ops.select(x, 1, ids)],
+    )
+    body = span.Tuple([cut, total, ops.scatter_nd(x, ops.reshape(ids % 2, [1]), ops.select(x, 0, 0))])
+    inputs = {"x": sample(3, 9, 6), "ids": np.array(4)}
+    program, _ = compiled(body, "cpu")
+    monkeypatch.setattr(torch.Tensor, "tolist", None)
+    with NoReads():
+        results = program([torch.from_numpy(value) for value in inputs.values()])
+    assert_matches([result.numpy() for result in results], span.run(span.Module.from_expr(body), inputs))
+
+
+class RecordedGraph(TorchDispatchMode):
+    """As a CUDA graph does, it runs the same kernels again on the same memory."""
+
+    def __init__(self):
+        super().__init__()
+        self.launches = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if not function.is_view:
+            self.launches.append((function, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for function, args, kwargs, result in self.launches:
+            result.copy_(function(*args, **kwargs))
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    made = []
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: made.append(RecordedGraph()) or made[-1])
+    monkeypatch.setattr(torch.cuda, "graph", lambda graph, **options: graph)
+    monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    for name in ("Stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, mock.Mock)
+    return made
+
+
+def test_a_graph_is_recorded_once_and_replayed_on_new_arguments(graphs):
+    weight = sample(5, 70)
+    program, kernels = compiled(ops.relu(span.var("x", (3, 5)) @ span.const(weight) + 0.5), "cpu")
+    program = mock.Mock(wraps=program)
+    replay = cuda.Replay(program, lambda: kernels.crossings)
+    inputs = [torch.from_numpy(sample(3, 5, seed=seed)) for seed in range(3)]
+    for seed, x in enumerate(inputs):
+        assert_matches(replay([x]).numpy(), np.maximum(sample(3, 5, seed=seed) @ weight + 0.5, 0))
+    assert len(graphs) == 1 and program.call_count == 2
+    assert_matches(inputs[0].numpy(), sample(3, 5), tolerance=0)
+
+
+def test_a_program_that_reads_from_the_device_is_not_recorded(graphs):
+    program, kernels = compiled(ops.reshape(span.var("x", (3, 5)), span.var("shape", (1,), "int64")), "cpu")
+    replay = cuda.Replay(program, lambda: kernels.crossings)
+    assert replay([torch.ones(3, 5), torch.tensor([15])]).shape == (15,)
+    assert graphs == []
+
+
+def test_events_surround_each_call(monkeypatch):
+    log = mock.Mock()
+    log.start.elapsed_time.return_value = 2.5
+    monkeypatch.setattr(torch.cuda, "Event", mock.Mock(side_effect=[log.start, log.end]))
+    timed = cuda.TimedKernels(mock.Mock(kernel=lambda call: log.launch))
+    timed.kernel(None)()
+    assert timed.last_seconds() == 0.0025
+    steps = ["start.record", "launch", "end.record", "end.synchronize", "start.elapsed_time"]
+    assert [name for name, *_ in log.mock_calls] == steps
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_tf32_is_on_only_if_asked_for_and_then_restored(tf32):
+    settings = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]
+    before = [setting.fp32_precision for setting in settings]
+    with pytest.raises(KeyError), full_precision(torch.device("cuda"), tf32=tf32):
+        assert [setting.fp32_precision == "tf32" for setting in settings] == [tf32] * 3
+        raise KeyError
+    assert [setting.fp32_precision for setting in settings] == before
+    assert torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_no_gpu_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    executor = span.create_executor("vm", span.Module.from_expr(-span.var("x")), "cuda", "torch")
+    with pytest.raises(span.TargetError, match=r'cannot run on cuda: .*CUDA.*; use the device "cpu"'):
+        executor.evaluate()
