@@ -1,0 +1,1 @@
+"""One reader for each container. All give a Model."""

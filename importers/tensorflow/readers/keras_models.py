@@ -1,0 +1,102 @@
+"""Keras models, traced for inference."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from importers.common.options import ImportOptions
+from importers.tensorflow.model import Model, Signature
+from importers.tensorflow.readers.functions import read_concrete_function, tensor_specs, traced
+from span.errors import InputError, UsageError
+from span.module import unique_names
+
+
+def is_keras_model(source: Any) -> bool:
+    return any(
+        base.__module__.startswith(("keras.", "tf_keras.")) and base.__name__ == "Layer"
+        for base in type(source).__mro__
+    )
+
+
+def read_keras_model(model: Any, options: ImportOptions) -> Model:
+    import tensorflow as tf
+
+    if not isinstance(model, tf.__internal__.tracking.Trackable):
+        raise UsageError("Keras is running on another back end; set KERAS_BACKEND=tensorflow before it is imported")
+    if not model.built:
+        raise UsageError(f"the Keras model {model.name!r} has no weights yet; call it once, or build it, first")
+    structure, shapes, dtypes = _declared_inputs(model, options)
+    specs = tensor_specs({name: options.shape.get(name, shape) for name, shape in shapes.items()}, options, dtypes)
+
+    def call(*inputs: Any) -> Any:
+        return model(tf.nest.pack_sequence_as(structure, list(inputs)), training=False)
+
+    with _observing_layers() as layers:
+        tracer = tf.function(call, input_signature=list(specs.values()), autograph=False)
+        function = traced(tracer.get_concrete_function, f"the Keras model {model.name!r}")
+    read = read_concrete_function(function, options)
+    assert read.signature is not None
+    outputs = read.signature.outputs
+    if not isinstance(function.structured_outputs, Mapping):
+        outputs = dict(zip(_output_names(model, len(outputs)), outputs.values(), strict=True))
+    inputs = dict(zip(specs, read.signature.inputs.values(), strict=True))
+    signature = Signature(inputs, outputs, effects=read.signature.effects)
+    return replace(read, title=f"the Keras model {model.name!r}", signature=signature, layers=layers)
+
+
+def _declared_inputs(model: Any, options: ImportOptions) -> tuple[Any, Mapping[str, Any], dict[str, str]]:
+    """How the inputs nest, and each one's shape and dtype. A subclassed model declares only what it was built for."""
+    import tensorflow as tf
+
+    if tensors := getattr(model, "inputs", None):
+        names = unique_names(tensor._keras_history[0].name for tensor in tensors)
+        nested = getattr(model, "_inputs_struct", None)
+        structure = _flat(tensors) if nested is None else tf.nest.map_structure(lambda _: 0, nested)
+        shapes = {name: tensor.shape for name, tensor in zip(names, tensors, strict=True)}
+        return (
+            structure,
+            shapes,
+            {name: tf.as_dtype(tensor.dtype).name for name, tensor in zip(names, tensors, strict=True)},
+        )
+    if options.shape:
+        return _flat(options.shape), options.shape, {}
+    built_for = (model.get_build_config() or {}).get("input_shape")
+    if not built_for or not all(isinstance(dim, int | None) for dim in built_for):
+        raise InputError(
+            f"the Keras model {model.name!r} does not declare its inputs; name each, with its shape, in shape="
+        )
+    return 0, {"input": [None, *built_for[1:]]}, {}
+
+
+def _flat(inputs: Any) -> Any:
+    return 0 if len(inputs) == 1 else [0] * len(inputs)
+
+
+def _output_names(model: Any, count: int) -> list[str]:
+    names = [tensor._keras_history[0].name for tensor in getattr(model, "outputs", None) or ()]
+    return unique_names(names) if len(names) == count else [f"output_{index}" for index in range(count)]
+
+
+@contextlib.contextmanager
+def _observing_layers() -> Iterator[dict[str, str]]:
+    """The path of the layer that is running as each node is made.
+
+    A node's name does not tell: the second call of "dense" is put under "dense_1", which may be another layer.
+    """
+    from keras.src.backend.common import global_state
+    from tensorflow.python.framework import op_callbacks
+
+    layers: dict[str, str] = {}
+
+    def observe(op_type: str, inputs: Any, attrs: Any, outputs: Any, op_name: str = "", graph: Any = None) -> None:
+        # A nested tf.function names its nodes afresh, and takes its scope from its call.
+        running = global_state.get_global_attribute("name_scope_stack") or ()
+        if graph is not None and running and op_name.startswith(running[0].name):
+            layers[op_name] = "/".join(scope.name for scope in running)
+
+    op_callbacks.add_op_callback(observe)
+    try:
+        yield layers
+    finally:
+        op_callbacks.remove_op_callback(observe)
