@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from span.ir.expr import Call, Constant, Expr, Function
-from span.ir.spans import Absorption, Origin, Span
-from span.provenance.ropes import walk_spans
+from span.ir.spans import Absorption, Span
+from span.provenance.ropes import origins_held_by, walk_spans
 
 
 class Lineage:
@@ -78,12 +78,12 @@ class Lineage:
             return []
         names = {expr.span.source_name for expr in exprs if expr.span is not None and not isinstance(expr, Constant)}
         seen: set[int] = set()
-        present = set(_origins(walk_spans(live, seen)))
+        present = set(origins_held_by(walk_spans(live, seen)))
         return [
             entry
             for entry in self._absorbed
             if entry.absorbed.source_name not in names
-            or not present.issuperset(_origins(walk_spans([entry.absorbed], seen)))
+            or not present.issuperset(origins_held_by(walk_spans([entry.absorbed], seen)))
         ]
 
     def _survivor(self, span: Span, survivors: dict[int, Span | None]) -> Span | None:
@@ -96,7 +96,3 @@ class Lineage:
         survivor = survivors[id(span)]
         survivors.update(dict.fromkeys(path, survivor))
         return survivor
-
-
-def _origins(spans: Sequence[Span]) -> list[Origin]:
-    return [part for span in spans for part in span.parts if isinstance(part, Origin)]

@@ -4,7 +4,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from span.ir.dtypes import compute_dtype, kind
+from span.ir.dtypes import DType, compute_dtype, kind
 from span.ir.expr import Call, Constant, Expr
 from span.ir.known import concrete
 
@@ -33,3 +33,12 @@ def is_filled_with(expr: Expr, number: int) -> bool:
         return False
     # The first element settles it for nearly every weight, which is then never read.
     return all(np.all(part.astype(compute_dtype(value.dtype)) == number) for part in (value.flat[:1], value))
+
+
+def precision(dtype: DType) -> float:
+    """The distance from 1 to the next float of this dtype."""
+    if dtype.type in (np.float16, np.float32, np.float64):
+        return float(np.finfo(dtype).eps)
+    from ml_dtypes import finfo
+
+    return float(finfo(dtype).eps)

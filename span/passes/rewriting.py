@@ -70,7 +70,8 @@ class Rewriter:
 
     def run(self) -> Module:
         offered: set[Expr] = set()
-        for self.function, exprs in self._locals.items():
+        for function, exprs in self._locals.items():
+            self.function = function
             pending = [(expr, 0) for expr in reversed(exprs) if expr not in offered]
             offered.update(exprs)
             while pending:

@@ -10,6 +10,8 @@ from span.ir.types import TensorType
 from span.ir.values import as_value
 from span.ir.visit import ExprMutator, substitute
 from span.module import Module, unique_names
+from span.passes.dead_code import use_constants_directly
+from span.passes.rewriting import rewrite
 
 
 class _Lifter(ExprMutator):
@@ -59,24 +61,4 @@ def bind_params_by_name(mod: Module, params: Mapping[str, object]) -> Module:
         constants[param] = Constant(data.copy() if data.flags.writeable else data, param.span, name=name)
     remaining = [param for param in mod.main.params if param not in constants]
     bound = mod.replace(main=Function(remaining, substitute(mod.main.body, constants)))
-    return bound.transform(_CapturedConstants())
-
-
-class _CapturedConstants(ExprMutator):
-    """Lets a branch or a loop use a captured constant directly, as it does when imported frozen."""
-
-    def visit_expr(self, expr: Expr) -> Expr:
-        if not isinstance(expr, Control):
-            return expr
-        fixed = {i for i, arg in enumerate(expr.args) if isinstance(arg, Constant) and i >= expr.carried_count}
-        if not fixed:
-            return expr
-        functions = []
-        for function in expr.functions:
-            body = substitute(function.body, {function.params[i]: expr.args[i] for i in fixed})
-            params = [param for i, param in enumerate(function.params) if i not in fixed]
-            functions.append(Function(params, _CapturedConstants().visit(body), function.span, name=function.name))
-        lead = expr.operands[: -len(expr.args) - len(functions)]
-        return expr.with_operands(
-            [*lead, *(arg for i, arg in enumerate(expr.args) if i not in fixed), *functions], None
-        )
+    return rewrite(bound, use_constants_directly)

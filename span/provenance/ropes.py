@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from span.ir.spans import Span
+from span.ir.spans import Origin, Span
 
 
 def walk_spans(roots: Iterable[Span], seen: set[int] | None = None) -> list[Span]:
@@ -26,3 +26,21 @@ def walk_spans(roots: Iterable[Span], seen: set[int] | None = None) -> list[Span
             if holders:
                 order.append(holders.pop())
     return order
+
+
+class SpanTable:
+    """Numbers spans and their origins for writing them out. A span comes after those that it holds."""
+
+    def __init__(self, roots: Iterable[Span | None]) -> None:
+        self.spans = walk_spans(filter(None, roots))
+        origins = dict.fromkeys(origins_held_by(self.spans))
+        self.origins = {origin: number for number, origin in enumerate(origins)}
+        self._numbers = {id(span): number for number, span in enumerate(self.spans)}
+
+    def number(self, span: Span) -> int:
+        return self._numbers[id(span)]
+
+
+def origins_held_by(spans: Iterable[Span]) -> list[Origin]:
+    """The origins that these spans hold themselves, rather than through another span."""
+    return [part for span in spans for part in span.parts if isinstance(part, Origin)]

@@ -5,32 +5,42 @@ from typing import Literal
 from span.errors import UsageError
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
 from span.ir.visit import local_exprs
-from span.module import Module, prints_inline, unique_names
-from span.text.syntax import format_attribute, format_known, format_literal, format_name, format_span
+from span.module import Module, State, prints_inline, unique_names
+from span.provenance.ropes import SpanTable
+from span.text.records import interface_records, provenance_records
+from span.text.syntax import format_attribute, format_known, format_literal, format_name, format_span, format_tensor
 
 
 def print_module(mod: Module, *, include_spans: bool = True, detail: Literal["short", "full"] = "short") -> str:
     if detail not in ("short", "full"):
         raise UsageError(f'detail is "short" or "full", not {detail!r}')
-    return "\n".join(text for text, _ in Printer(mod, include_spans).lines())
+    return "\n".join(text for text, _ in Printer(mod, include_spans, full=detail == "full").lines())
 
 
 class Printer:
-    """Lays a module out as lines, each paired with the expression that it computes."""
+    """Lays a module out as lines, each paired with the expression that it computes.
 
-    def __init__(self, mod: Module, include_spans: bool = True) -> None:
+    With `full`, records after the functions hold the rest of the module, and `#n` refers to a span there.
+    """
+
+    def __init__(self, mod: Module, include_spans: bool = True, *, full: bool = False) -> None:
         self._mod = mod
         self._include_spans = include_spans
+        self._full = full
+        self._table = span_table(mod) if full and include_spans else None
         self._names: dict[Expr, str] = {function: f"@{format_name(name)}" for name, function in mod.functions.items()}
 
     def lines(self) -> list[tuple[str, Expr | None]]:
         lines: list[tuple[str, Expr | None]] = [
-            (f"state %{format_name(name)}: {state.type}", None) for name, state in self._mod.state.items()
+            (_state_declaration(name, state), None) for name, state in self._mod.state.items()
         ]
         for function in self._mod.functions.values():
             if lines:
                 lines.append(("", None))
             lines += self._function(function)
+        if self._full:
+            provenance = provenance_records(self._table, self._mod.absorbed) if self._table else []
+            lines += [(record, None) for record in ("", *interface_records(self._mod), *provenance)]
         return lines
 
     def _function(self, function: Function) -> list[tuple[str, Expr | None]]:
@@ -38,7 +48,7 @@ class Printer:
             self._names[param] = f"%{format_name(name)}"
         params = ", ".join(map(self._parameter, function.params))
         lines: list[tuple[str, Expr | None]] = [
-            (f"def {self._names[function]}({params}) -> {function.body.type} {{", None)
+            (f"def {self._names[function]}({params}) -> {function.body.type}{self._span_reference(function)} {{", None)
         ]
         for expr in local_exprs(function):
             if expr is not function.body and not isinstance(expr, Var | Constant):
@@ -52,7 +62,7 @@ class Printer:
 
     def _parameter(self, param: Var) -> str:
         known = "" if param.known is None else f" = {format_known(param.known)}"
-        return f"{self._names[param]}: {param.type}{known}"
+        return f"{self._names[param]}: {param.type}{known}{self._span_reference(param)}"
 
     def _computation(self, expr: Expr) -> str:
         operands = [self._reference(operand) for operand in expr.operands]
@@ -77,12 +87,29 @@ class Printer:
 
     def _reference(self, expr: Expr) -> str:
         if isinstance(expr, Constant):
-            return (
-                format_literal(expr.data) if prints_inline(expr) else f"${format_name(self._mod.constant_names[expr])}"
-            )
+            inline = prints_inline(expr) and not (self._full and expr.name)
+            text = format_literal(expr.data) if inline else f"${format_name(self._mod.constant_names[expr])}"
+            return text + self._span_reference(expr)
         if isinstance(expr, Var) and expr not in self._names:
             return f"%{format_name(expr.name)}"
         return self._names[expr]
 
     def _comment(self, expr: Expr) -> str:
-        return f" /* {format_span(expr.span)} */" if self._include_spans and expr.span is not None else ""
+        if not self._include_spans or expr.span is None:
+            return ""
+        reference = "" if isinstance(expr, Var | Constant) else self._span_reference(expr)
+        return f"{reference} /* {format_span(expr.span, recovered=self._full)} */"
+
+    def _span_reference(self, expr: Expr) -> str:
+        return f" #{self._table.number(expr.span)}" if self._table and expr.span else ""
+
+
+def span_table(mod: Module) -> SpanTable:
+    """Every span of a module: those of its expressions and functions, and those that they absorbed."""
+    own = [expr.span for expr in (*mod.exprs(), *mod.functions.values())]
+    return SpanTable([*own, *(span for entry in mod.absorbed for span in entry)])
+
+
+def _state_declaration(name: str, state: State) -> str:
+    initial = "" if state.initial is None else f" = {format_tensor(state.initial)}"
+    return f"state %{format_name(name)}: {state.type}{initial}"

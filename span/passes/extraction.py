@@ -1,0 +1,175 @@
+"""Cutting out the part of a module that lies between named nodes."""
+
+import difflib
+import itertools
+from collections.abc import Mapping, Sequence
+
+from span.errors import UsageError
+from span.ir.dims import UNKNOWN, Dim, DimLike, SymbolicDim, symbols_in
+from span.ir.expr import Constant, Expr, Function, TupleGetItem, Var, next_serial, pack, unpack
+from span.ir.spans import Origin, Span
+from span.ir.types import TensorType, Type
+from span.ir.visit import inherit_span, local_exprs, substitute, walk
+from span.module import Module, unique_names
+from span.passes.lineage import Lineage
+from span.provenance.search import absorbed_spans, find
+
+
+def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> Module:
+    """The part of `mod` that computes `outputs` from `inputs`, with its spans.
+
+    Each name is that of a node, an input or an output, or anything else that `find` takes, and
+    stands for the values that it yields. Inputs of `mod` that the part still needs follow the named
+    ones, and so does its state, which stays state only if no input is named. By default the outputs
+    are those of `mod`.
+    """
+    if not isinstance(mod, Module):
+        raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
+    finder = _Finder(mod)
+    results = finder.values(outputs) if outputs else list(finder.outputs.items())
+    cuts = {value: name for name, value in finder.values(inputs or ())}
+    values = [value for _, value in results]
+    function = _function_holding(mod, values)
+    reached = _reached(values, cuts)
+    states = {param for param in mod.main.params if param.name in mod.state}
+    stateful = not cuts and not states.isdisjoint(reached)
+    if stateful:
+        values += finder.next_state
+        reached = _reached(values, cuts) | states
+    if unused := [name for value, name in cuts.items() if value not in reached]:
+        raise UsageError(f"no output depends on {unused[0]!r} other than through another input")
+    local = set(local_exprs(function))
+    if nested := [name for value, name in cuts.items() if value not in local]:
+        raise UsageError(f"{nested[0]!r} is inside a branch or a loop that the outputs are outside of")
+    cuts |= {param: param.name for param in function.params if param in reached and param not in cuts}
+    params = dict(zip(cuts, _parameters(cuts), strict=True))
+
+    since = next_serial()
+    joined = pack(values)
+    last = values[-1].span
+    inherit_span(joined, last and Span("outputs", (last,)), since)
+    main = Function(params.values(), substitute(joined, dict(params)))
+    names = {*(name for name, _ in results), *(param.name for param in main.params)}
+    return Module(
+        main,
+        output_names=[name for name, _ in results],
+        state=mod.state if stateful else {},
+        aliases={alias: name for alias, name in mod.aliases.items() if name in names},
+        quantization={name: scale for name, scale in mod.quantization.items() if name in names},
+        absorbed=Lineage(mod.absorbed).table(walk([main])),
+    )
+
+
+class _Finder:
+    """Tells which values a name stands for."""
+
+    def __init__(self, mod: Module) -> None:
+        self._mod = mod
+        self._exprs = mod.exprs()
+        self._absorbed = absorbed_spans(self._exprs, mod.absorbed)
+        self._inputs = {param.name: param for param in mod.main.params}
+        results = _fields(mod.main.body)
+        self.outputs = dict(zip(mod.output_names, results, strict=False))
+        self.next_state = results[len(self.outputs) :]
+
+    def values(self, names: Sequence[str]) -> list[tuple[str, Expr]]:
+        """The values in order, each with a name of its own."""
+        named = []
+        for name in [names] if isinstance(names, str) else names:
+            if not isinstance(name, str):
+                raise UsageError(f"expected the name of a node, got {name!r}")
+            values = [field for value in self._values(name) for field in _fields(value)]
+            named += [(name if len(values) == 1 else f"{name}:{index}", value) for index, value in enumerate(values)]
+        return named
+
+    def _values(self, name: str) -> list[Expr]:
+        real = name if name in self._inputs or name in self.outputs else self._mod.aliases.get(name, name)
+        if real in self._inputs:
+            return [self._inputs[real]]
+        if real in self.outputs:
+            return [self.outputs[real]]
+        found = [expr for expr in self._exprs if any(span.source_name == name for span in self._spans(expr))]
+        if not found:
+            found = self._mod.find(name)
+            self._refuse_fused(name, self._yielded(found))
+        if not found:
+            known = {span.source_name for expr in self._exprs for span in self._spans(expr)} | self.outputs.keys()
+            close = difflib.get_close_matches(name, known)
+            hint = f"did you mean {' or '.join(map(repr, close))}?" if close else "`span show` lists the names"
+            raise UsageError(f"the module has no node {name!r}; {hint}")
+        return self._yielded(found)
+
+    def _spans(self, expr: Expr) -> list[Span]:
+        return [] if expr.span is None else [expr.span, *self._absorbed.get(expr, ())]
+
+    def _yielded(self, found: Sequence[Expr]) -> list[Expr]:
+        """Those of `found` that the rest of the module reads, less a node's own constants and bodies."""
+        group = set(found)
+        read = {operand for expr in self._exprs if expr not in group for operand in expr.operands}
+        values = [expr for expr in found if expr in read or expr is self._mod.main.body]
+        values = values or [expr for expr in found if any(expr is f.body for f in self._mod.functions.values())]
+        values = [expr for expr in values if not isinstance(expr, Constant | Var)] or values
+        projected = [expr for expr in values if isinstance(expr, TupleGetItem) and expr.tuple_value in group]
+        if projected and len({expr.tuple_value for expr in projected}) == 1:
+            return [*sorted(projected, key=lambda item: item.index)]
+        return values
+
+    def _refuse_fused(self, name: str, values: Sequence[Expr]) -> None:
+        """A value that another node has swallowed no longer exists, and the fused one is another number."""
+        for value in values:
+            own = [Span(span.source_name, _own_origins(span)) for span in self._spans(value)]
+            if not find([Var("", value.type, span) for span in own], (), name):
+                raise UsageError(
+                    f"{name!r} was fused into another node, so its own value is gone; name that node, "
+                    "or extract before optimising",
+                    value.span,
+                )
+
+
+def _own_origins(span: Span) -> list[Origin]:
+    return [*span.origins[:1], *(origin for origin in span.origins if origin.recovered)]
+
+
+def _fields(value: Expr) -> list[Expr]:
+    """The fields of a tuple, with its span where they are made here; any other value alone."""
+    since = next_serial()
+    fields = unpack(value)
+    for field in fields:
+        inherit_span(field, value.span, since)
+    return fields
+
+
+def _reached(values: Sequence[Expr], cuts: Mapping[Expr, str]) -> set[Expr]:
+    inside = walk(values, lambda expr: expr not in cuts)
+    return {*values, *(operand for expr in inside for operand in expr.operands)}
+
+
+def _function_holding(mod: Module, values: Sequence[Expr]) -> Function:
+    for function in mod.functions.values():
+        local = set(local_exprs(function))
+        if all(value in local or (isinstance(value, TupleGetItem) and value.tuple_value in local) for value in values):
+            return function
+    raise UsageError("the outputs must all be in the main function, or all in one branch or loop body")
+
+
+def _parameters(cuts: Mapping[Expr, str]) -> list[Var]:
+    """A size that is unknown, or a formula in sizes that are left behind, becomes a symbol of its own."""
+    dims = [dim for value in cuts if isinstance(value.type, TensorType) for dim in value.shape]
+    bound = {dim.name for dim in dims if isinstance(dim, SymbolicDim) and dim.name}
+    taken = {name for dim in dims for name in symbols_in(dim)}
+    fresh = (name for number in itertools.count() if (name := f"size{number}") not in taken)
+    renamed: dict[Dim, str] = {}
+
+    def free(dim: Dim) -> DimLike:
+        if dim is UNKNOWN:
+            return next(fresh)
+        if not symbols_in(dim) <= bound and dim not in renamed:
+            renamed[dim] = next(fresh)
+        return renamed.get(dim, dim)
+
+    def type_of(value: Expr) -> Type:
+        return TensorType(map(free, value.shape), value.dtype) if isinstance(value.type, TensorType) else value.type
+
+    return [
+        Var(name, type_of(value), value.span) for value, name in zip(cuts, unique_names(cuts.values()), strict=True)
+    ]

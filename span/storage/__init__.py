@@ -1,0 +1,1 @@
+"""`.span` files: a module with its weights, state and provenance."""

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+import span
+from span import ops
+from span.ir.spans import Absorption
+from tests.support.matching import assert_matches, sample
+from tests.support.odd_modules import layers
+from tests.support.rewrites import module, node, op_names, tensor, weight
+
+
+@pytest.fixture
+def mod():
+    hidden = node("fc1", tensor("x", "batch", 3) @ weight("w1", 3, 4) + weight("b1", 4))
+    active = node("act", ops.relu(hidden))
+    scaled = node("scale", node("fc2", ops.linear(active, weight("w2", 6, 4))) * 2.0)
+    left, right = node("halves", ops.split(scaled, [2, 4], 1))
+    built = module(node("joined", ops.concat([right, left, hidden], 1)))
+    return built.replace(absorbed=(Absorption(span.Span("drop", [span.Origin("test", "drop")]), active.span),))
+
+
+def test_the_part_has_only_its_own_ops_and_weights_and_keeps_their_spans(mod):
+    part = span.extract(mod, ["fc1"], ["scale"])
+    assert (op_names(part), list(part.params)) == (["relu", "linear", "multiply"], ["w2"])
+    assert (part.inputs, list(part.outputs)) == ({"fc1": span.TensorType(("batch", 4))}, ["scale"])
+    span.verify_span(part)
+    assert part.find("drop") == part.find("model.act") != []
+
+
+def test_the_parts_compose_to_the_whole(mod):
+    x = sample(5, 3)
+    middle = span.run(span.extract(mod, [], ["drop", "model.fc1"]), [x])
+    assert_matches(span.run(span.extract(mod, ["act", "fc1"], []), middle), span.run(mod, [x]))
+
+
+def test_an_input_that_is_still_needed_follows_the_named_ones(mod):
+    assert list(span.extract(mod, ["scale"], ["joined"]).inputs) == ["scale", "x"]
+
+
+def test_a_node_with_several_results_gives_each_in_order(mod):
+    expected = {"halves:0": span.TensorType(("batch", 2)), "halves:1": span.TensorType(("batch", 4))}
+    assert span.extract(mod, ["scale"], ["halves"]).outputs == expected
+    assert list(span.extract(mod, ["halves", "fc1"], None).inputs.items())[:2] == list(expected.items())
+
+
+def test_a_size_that_is_a_formula_or_unknown_becomes_a_symbol():
+    x = tensor("x", "n")
+    whole = module(node("twice", ops.concat([x, x])) * 2.0, -node("found", ops.nonzero(x)))
+    assert [type_.shape for type_ in span.extract(whole, ["twice", "found"]).inputs.values()] == [
+        ("size0",),
+        ("size1", 1),
+    ]
+
+
+def test_a_part_of_a_loop_body():
+    results = ops.while_loop(
+        lambda x: ops.less(ops.reduce_sum(x), 9.0), lambda x: [node("grow", ops.exp(x)) + 1.0], [tensor("x", 3)]
+    )
+    whole = module(*results)
+    assert op_names(span.extract(whole, [], ["grow"])) == ["exp"]
+    with pytest.raises(span.UsageError, match="inside a branch or a loop"):
+        span.extract(whole, ["grow"], [])
+
+
+def test_state_stays_state_unless_an_input_is_named():
+    run = span.create_executor("vm", span.extract(layers(), [], ["act"])).evaluate()
+    whole = span.create_executor("vm", layers()).evaluate()
+    for _ in range(2):
+        image = np.ones((1, 2, 3, 3), "int8")
+        assert_matches(run(image), whole(image))
+    assert list(span.extract(layers(), ["norm"], ["act"]).inputs) == ["norm", "total"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "message"),
+    [([], ["scales"], "no node 'scales'; did you mean 'scale'"), (["scale"], ["act"], "no output depends on 'scale'")],
+)
+def test_bad_names_are_explained(mod, inputs, outputs, message):
+    with pytest.raises(span.UsageError, match=message):
+        span.extract(mod, inputs, outputs)
+
+
+@pytest.mark.parametrize("name", ["fc2", "model.fc2"])
+def test_a_value_that_was_fused_away_is_refused(mod, name):
+    with pytest.raises(span.UsageError, match="was fused into another node"):
+        span.extract(span.optimize(mod), [], [name])
