@@ -67,7 +67,12 @@ class Builder:
     """Makes a model's inputs, weights and state, and converts its nodes."""
 
     def __init__(
-        self, framework: str, converters: ConverterTable, options: ImportOptions, lessons: Lessons, defer_origins: bool
+        self,
+        framework: str,
+        converters: ConverterTable,
+        options: ImportOptions,
+        lessons: Lessons,
+        defer_origins: bool = False,
     ) -> None:
         self.framework = framework
         self.converters = converters
