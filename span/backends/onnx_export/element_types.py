@@ -19,9 +19,9 @@ _STANDARD = f"{_BYTES} int16 uint16 uint32 uint64 bool string"
 _KERNELS = {
     op_type: dtypes.split()
     for dtypes, op_types in {
-        _FLOAT32: "Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Elu Erf Gelu GlobalAveragePool "
-        "GRU HardSigmoid HardSwish InstanceNormalization LayerNormalization LeakyRelu LSTM NonMaxSuppression PRelu "
-        "Resize RMSNormalization Sinh Softplus Tan",
+        _FLOAT32: "Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Det Elu Erf Gelu "
+        "GlobalAveragePool GRU HardSigmoid HardSwish InstanceNormalization LayerNormalization LeakyRelu LSTM "
+        "PRelu Resize RMSNormalization Sinh Softplus Tan",
         _FLOATS: "Gemm Pow Relu",
         # Its int32 kernels saturate, where the ops wrap.
         f"{_FLOATS} int64": "ReduceProd ReduceSum",
@@ -45,20 +45,7 @@ _ANY_TYPE = frozenset({"BitCast", "Cast", "DequantizeLinear"})
 _SIGNLESS = frozenset({"CumSum", "Einsum", "MatMul", "Neg", "NonZero", "ReduceProd", "ReduceSum", "Where"})
 # These have no float64 kernel and no formula in those that do, so they lose precision rather than refuse.
 _SINGLE_PRECISION = frozenset(
-    {
-        "Acos",
-        "Acosh",
-        "Asin",
-        "Asinh",
-        "Atan",
-        "Atanh",
-        "AveragePool",
-        "Cosh",
-        "Erf",
-        "NonMaxSuppression",
-        "Sinh",
-        "Tan",
-    }
+    {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "AveragePool", "Cosh", "Det", "Erf", "Sinh", "Tan"}
 )
 _CARRIERS = [as_dtype(name) for name in ("uint8", "int8", "int32", "int64", "float32", "float64")]
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from span.backends.onnx_export.interface import with_flat_interface
 from span.backends.onnx_export.metadata import Paths, SpanWriter
 from span.backends.onnx_export.model import ExportedModel
+from span.collector import collector_paused
 from span.errors import UsageError
 from span.module import Module
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
+@collector_paused()
 def to_onnx(mod: Module, opset: int | None = None, paths: Paths = "relative") -> "ModelProto":
     """The module as an ONNX model whose node names and metadata carry the spans.
 
@@ -24,6 +26,7 @@ def to_onnx(mod: Module, opset: int | None = None, paths: Paths = "relative") ->
     return _exported(mod, opset).proto(spans)
 
 
+@collector_paused()
 def write_onnx(mod: Module, path: str | os.PathLike[str], opset: int | None = None, paths: Paths = "relative") -> None:
     """Write what `to_onnx` gives. Weights of about 2 GB or more go to a second file, `NAME.data`."""
     spans = SpanWriter(paths)

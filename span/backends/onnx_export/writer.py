@@ -1,36 +1,25 @@
 """Turns a module's expressions into the nodes of a `Graph`."""
 
 import contextlib
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
-
-from span import ops
-from span.backends.onnx_export.emitters.complex_numbers import emit_complex, is_complex, part_type
+from span.backends.onnx_export.emitters.complex_numbers import emit_complex, equal_parts, is_complex
 from span.backends.onnx_export.emitters.sequences import leaves_slots_unset
 from span.backends.onnx_export.emitters.table import all_emitters
 from span.backends.onnx_export.graph import Graph, Node, Wire
 from span.backends.onnx_export.operators import Operator, Site, Unavailable
+from span.backends.onnx_export.values import Value, folded, initializer, new_value, wires_of
 from span.errors import SpanError, TargetError, UsageError
-from span.ir.dims import UNKNOWN
-from span.ir.dtypes import BOOL, INT64, Array
+from span.ir.dtypes import BOOL, INT64
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
-from span.ir.known import concrete
 from span.ir.spans import Span
-from span.ir.types import TensorType, TupleType, Type, is_static
+from span.ir.types import TensorType, Type
 from span.ir.visit import walk
 from span.module import Module
 from span.provenance.search import absorbed_spans
 from span.quoting import printable
-
-# A tuple is a tuple of values, and a complex tensor the pair of its parts.
-Value: TypeAlias = Wire | tuple["Value", ...]
-
-# A constant of this many bytes costs no more than the nodes that would compute it.
-_SMALL = 1024
 
 
 class NeedsOpset(TargetError):
@@ -39,18 +28,6 @@ class NeedsOpset(TargetError):
     def __init__(self, message: str, span: Span | None, opset: int) -> None:
         super().__init__(f"{message}; opset {opset} has", span)
         self.opset = opset
-
-
-def wires_of(value: Value) -> list[Wire]:
-    return [value] if isinstance(value, Wire) else [wire for field in value for wire in wires_of(field)]
-
-
-def new_value(type_: Type) -> Value:
-    if isinstance(type_, TupleType):
-        return tuple(map(new_value, type_.fields))
-    if isinstance(type_, TensorType) and is_complex(type_):
-        return Wire(part_type(type_)), Wire(part_type(type_))
-    return Wire(type_)
 
 
 class Writer:
@@ -81,7 +58,7 @@ class Writer:
         for name, wire, expr in zip(names, results, function.body.operands, strict=True):
             with self._owned_by(expr):
                 output = wire if wire.name == name and wire in inputs else self._own_output(wire, self._graph.outputs)
-            output.name = name
+            output.name, output.type = name, expr.type
             self._graph.outputs.append(output)
         return self._graph
 
@@ -149,7 +126,7 @@ class Writer:
                 inputs = [wires_of(self._values[given])[0] if given else None for given in expr.inputs]
                 return self._node(expr.op_type, inputs, expr.attrs, expr.type)
             case Call():
-                return self._folded(expr, operands) or self._call(expr, operands)
+                return folded(expr, operands, self._shared) or self._call(expr, operands)
             case Tuple():
                 return tuple(operands)
             case TupleGetItem():
@@ -170,7 +147,7 @@ class Writer:
             assert isinstance(operands[0], tuple)
             return operands[0][name == "imag"]
         if name == "make_complex":
-            return tuple(map(self._value, _equal_parts(call)))
+            return tuple(map(self._value, equal_parts(call)))
         return self._value(self._lowered(call))
 
     def _lowered(self, call: Call) -> Expr:
@@ -206,33 +183,11 @@ class Writer:
     def _constant(self, constant: Constant) -> Value:
         if constant not in self._constants:
             spans = [*filter(None, [constant.span]), *self._absorbed.get(constant, ())]
-            value = self._constants[constant] = _initializer(constant.data, constant.name or "")
+            value = self._constants[constant] = initializer(constant.data, constant.name or "")
             wires_of(value)[0].spans += spans
             if self._uses[constant] > 1:
                 self._shared.update(wires_of(value))
         return self._constants[constant]
-
-    def _folded(self, call: Call, operands: Sequence[Value]) -> Value | None:
-        """A call's value as initializers, if it is known and that does not make the file larger."""
-        if (known := concrete(call)) is not None:
-            return _initializer(known, _weight_name(operands))
-        if not call.op.pure or not is_static(call.type):
-            return None
-        if isinstance(call.type, TensorType) and 0 in call.shape:
-            return _initializer(np.empty(call.type.static_shape or (), call.dtype))
-        wires = [operand for operand in operands if isinstance(operand, Wire)]
-        arrays = [wire.data for wire in wires if wire.data is not None]
-        if call.op.kernel is None or len(arrays) != len(operands):
-            return None
-        freed = sum(data.nbytes for wire, data in zip(wires, arrays, strict=True) if wire not in self._shared)
-        if _bytes(call.type) > freed + _SMALL:
-            return None
-        try:
-            with np.errstate(all="ignore"):
-                return _initializer(call.op.evaluator(call)(*arrays), _weight_name(operands))
-        except (ArithmeticError, IndexError, ValueError, SpanError):
-            # It is an error only if it is reached.
-            return None
 
     @contextlib.contextmanager
     def _subgraph(self) -> Iterator[Graph]:
@@ -252,7 +207,7 @@ class Writer:
         return wires_of(self._inline(Function([variable], copy), [wire]))[0]
 
     def _branch(self, branch: If, condition: Value, arguments: Sequence[Value]) -> Value:
-        # An If must have an output, even one that is only there for its checks.
+        """An If must have an output, even one that is only there for its checks."""
         arms = {}
         for name, function in zip(("then_branch", "else_branch"), branch.functions, strict=True):
             with self._subgraph() as arms[name]:
@@ -282,31 +237,3 @@ class Writer:
         if not wires_of(carried):
             raise Unavailable("a Loop must carry a value")
         return self._node("Loop", [None, *wires_of((first, *arguments[:count]))], {"body": body}, loop.type)
-
-
-def _equal_parts(call: Call) -> list[Expr]:
-    """The operands of `make_complex`, each with the result's shape and precision."""
-    real, imag = halves = [ops.elementwise.widen(half) for half in call.args]
-    whole = [UNKNOWN not in half.shape and half.shape == call.shape for half in halves]
-    whole = [fits or not other.rank for fits, other in zip(whole, (imag, real), strict=True)]
-    shape = ops.shape_of(real if whole[0] else imag if whole[1] else real + imag)
-    return [half if fits else ops.broadcast_to(half, shape) for half, fits in zip(halves, whole, strict=True)]
-
-
-def _initializer(data: Array | tuple[Any, ...], name: str = "") -> Value:
-    if isinstance(data, tuple):
-        return tuple(_initializer(field, name) for field in data)
-    if data.dtype.kind == "c":
-        return _initializer((data.real, data.imag), name)
-    return Wire(TensorType(data.shape, data.dtype), name, data=data)
-
-
-def _weight_name(operands: Sequence[Value]) -> str:
-    return next((wire.name for wire in wires_of(tuple(operands)) if wire.data is not None and wire.name), "")
-
-
-def _bytes(type_: Type) -> int:
-    if isinstance(type_, TupleType):
-        return sum(map(_bytes, type_.fields))
-    assert isinstance(type_, TensorType)
-    return math.prod(type_.static_shape or ()) * type_.dtype.itemsize

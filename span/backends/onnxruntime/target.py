@@ -9,6 +9,7 @@ from span.backends.onnx_export.model import ExportedModel
 from span.backends.onnx_export.naming import encodable
 from span.backends.onnxruntime.session import Session
 from span.backends.targets import ExecutorKind, Program, Target
+from span.collector import collector_paused
 from span.errors import UsageError
 from span.extras import require
 from span.ir.dtypes import DType, compute_dtype, convert
@@ -18,6 +19,7 @@ from span.ir.values import Value
 from span.module import Module
 
 
+@collector_paused()
 def export_function(function: Function) -> ExportedModel:
     """The model that the target runs. `feeds_for` gives its inputs."""
     return ExportedModel(with_flat_interface(Module(function), _crosses_as))

@@ -1,14 +1,17 @@
 """Real models and the ONNX node cases, imported, exported and run on onnxruntime. `-s` shows the figures."""
 
+import numpy as np
 import pytest
 
 import span
 from span.backends.executor import name_inputs
 from tests.support.matching import MODEL, REDUCED_PRECISION, assert_matches
 from tests.support.onnx_cases import node_cases
-from tests.support.shared_models import load_model, model_inputs, runnable
+from tests.support.shared_models import load_model, model_inputs, model_path, runnable
 
-onnxruntime = pytest.importorskip("onnxruntime")
+pytest.importorskip("onnxruntime")
+import onnxruntime
+
 from tests.support.exporting import checked_export
 
 pytestmark = pytest.mark.conformance
@@ -32,14 +35,22 @@ def has_reduced_precision(mod):
 
 
 def check_model(file):
-    """Runs the file itself in a plain session, against the NumPy target, which the importers hold to the source."""
+    """Runs the export in a plain session, against the source file if that is ONNX too, and else against the
+    NumPy target, which the importers' tests hold to the source framework."""
     mod, inputs = load_model(file), model_inputs(file)
     session = onnxruntime.InferenceSession(checked_export(mod).SerializeToString())
     named = name_inputs(mod, (), inputs)
     values = [*(named[name] for name in mod.inputs), *(state.initial for state in mod.state.values())]
     outputs = session.run(None, dict(zip((given.name for given in session.get_inputs()), values, strict=True)))
     limits = (REDUCED_PRECISION, 8) if has_reduced_precision(mod) else (MODEL, 0)
-    assert_matches(outputs[: len(mod.outputs)], span.run(mod, inputs), *limits)
+    expected = span.run(mod, inputs)
+    if file.endswith(".onnx"):
+        source = onnxruntime.InferenceSession(model_path(file)).run(None, inputs)
+        # A ZipMap gives dictionaries, which are imported as a tensor.
+        expected = [
+            theirs if isinstance(theirs, np.ndarray) else ours for theirs, ours in zip(source, expected, strict=True)
+        ]
+    assert_matches(outputs[: len(mod.outputs)], expected, *limits)
 
 
 def check_case(name):

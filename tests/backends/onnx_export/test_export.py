@@ -18,7 +18,9 @@ from span.ops.control import opaque
 from tests.support.matching import assert_matches, sample
 from tests.support.random_graphs import random_inputs, random_module, source_origins
 
-onnxruntime = pytest.importorskip("onnxruntime")
+pytest.importorskip("onnxruntime")
+import onnxruntime
+
 from tests.support.exporting import check_module, checked_export, module_of, op_types, run_at_opset
 
 X = sample(3, 5)
@@ -145,7 +147,7 @@ def test_every_opset(opset):
 def test_the_opset_rises_only_if_none_was_asked_for():
     mod = module_of(lambda x: ops.cast(x, "float4_e2m1fn"), [X])
     assert checked_export(mod).opset_import[0].version == 23
-    with pytest.raises(span.TargetError, match="opset 21 has no Cast.*opset 23 has") as refusal:
+    with pytest.raises(span.TargetError, match=r"opset 21 has no Cast.*opset 23 has") as refusal:
         span.to_onnx(mod, opset=21)
     assert refusal.value.span.source_name == "node"
 

@@ -6,8 +6,11 @@ import pytest
 import span
 from tests.support.matching import assert_matches, sample
 
-torch = pytest.importorskip("torch")
-onnxruntime = pytest.importorskip("onnxruntime")
+pytest.importorskip("torch")
+pytest.importorskip("onnxruntime")
+import onnxruntime
+import torch
+
 from importers import from_onnx, from_pytorch
 from tests.support.exporting import checked_export, op_types
 

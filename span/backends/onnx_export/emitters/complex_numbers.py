@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from span import ops
 from span.backends.onnx_export.operators import Site
+from span.ir.dims import UNKNOWN
 from span.ir.dtypes import BOOL, DType, kind
 from span.ir.expr import Call, Expr, Tuple, const, unpack
 from span.ir.types import TensorType, TupleType, Type
@@ -25,6 +26,17 @@ def part_type(type_: TensorType) -> TensorType:
 
 def parts(z: Expr) -> _Pair:
     return ops.real(z), ops.imag(z)
+
+
+def equal_parts(call: Call) -> list[Expr]:
+    """The operands of `make_complex`, each with the result's shape and precision."""
+    real, imag = map(ops.elementwise.widen, call.args)
+    if real.shape == imag.shape and UNKNOWN not in real.shape:
+        return [real, imag]
+    if not imag.rank:
+        return [real, ops.broadcast_to(imag, ops.shape_of(real))]
+    shape = ops.shape_of(real + imag)
+    return [ops.broadcast_to(real, shape), ops.broadcast_to(imag, shape)]
 
 
 def emit_complex(site: Site, call: Call) -> Expr | None:

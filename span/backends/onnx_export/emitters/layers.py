@@ -1,4 +1,4 @@
-"""Activations, dense layers, normalisation and attention."""
+"""Activations, matrix products, normalisation and attention."""
 
 import math
 import string
@@ -17,6 +17,7 @@ from span.ops.shapes import along_axis, size_product
 
 direct(relu="Relu", sigmoid="Sigmoid", softplus="Softplus", hard_swish="HardSwish", hard_sigmoid="HardSigmoid")
 direct(leaky_relu="LeakyRelu", elu="Elu", softmax="Softmax", log_softmax="LogSoftmax", matmul="MatMul")
+direct(determinant="Det")
 
 
 @emitter("rsqrt")
