@@ -3,7 +3,6 @@
 Patterns are matched on products and polynomials, so the order of the factors does not matter.
 """
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -72,8 +71,10 @@ def _coefficients(expr: Expr, x: Expr, depth: int = 0) -> list[float] | None:
             return list(np.convolve(left, right))
         case "divide", [divisor] if divisor:
             return [coefficient / divisor for coefficient in left]
-        case "power", [2 | 3 as exponent]:
-            return list(functools.reduce(np.convolve, [np.array(left)] * int(exponent)))
+        case "power", [2]:
+            return list(np.convolve(left, left))
+        case "power", [3]:
+            return list(np.convolve(np.convolve(left, left), left))
     return None
 
 

@@ -4,6 +4,7 @@ import difflib
 import itertools
 from collections.abc import Mapping, Sequence
 
+from span.collector import collector_paused
 from span.errors import UsageError
 from span.ir.dims import UNKNOWN, Dim, DimLike, SymbolicDim, symbols_in
 from span.ir.expr import Constant, Expr, Function, TupleGetItem, Var, next_serial, pack, unpack
@@ -15,6 +16,7 @@ from span.passes.lineage import Lineage
 from span.provenance.search import absorbed_spans, find
 
 
+@collector_paused()
 def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> Module:
     """The part of `mod` that computes `outputs` from `inputs`, with its spans.
 

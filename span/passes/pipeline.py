@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from span.collector import collector_paused
 from span.errors import UsageError
 from span.ir.expr import Call, Control
 from span.module import Module, verify_span
@@ -41,6 +42,7 @@ class Change:
     ops: dict[str, int]
 
 
+@collector_paused()
 def optimize(
     mod: Module, passes: Sequence[Pass] = PASSES, *, report: Callable[[Change], object] | None = None
 ) -> Module:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TypeAlias
 
+from span.collector import collector_paused
 from span.errors import SpanError, UsageError
 from span.ir.expr import Expr, Function
 from span.ir.known import concrete
@@ -21,6 +22,7 @@ _MOST_GENERATIONS = 200
 Rule: TypeAlias = Callable[[Expr, "Rewriter"], Expr | None]
 
 
+@collector_paused()
 def rewrite(mod: Module, rule: Rule, *, keep_types: bool = True) -> Module:
     """Offer every expression to `rule(expr, rewriter)`, operands first; it returns a replacement or None.
 

@@ -136,6 +136,7 @@ class _Planner:
     def __init__(self, mod: Module) -> None:
         self._users: dict[Expr, list[Expr]] = defaultdict(list)
         self._transposes: dict[Perm, list[Call]] = defaultdict(list)
+        self._present: set[tuple[Expr, Perm]] = set()
         # For each op that works in any layout, the operands that share its layout.
         self._flexible: dict[Expr, Sequence[Expr]] = {}
         for expr in walk([mod.main]):
@@ -143,6 +144,7 @@ class _Planner:
                 self._users[operand].append(expr)
             if is_call(expr, "transpose"):
                 self._transposes[expr.attrs["perm"]].append(expr)
+                self._present.add((expr.args[0], expr.attrs["perm"]))
             elif (operands := layout_operands(expr)) and not _is_weight(expr):
                 self._flexible[expr] = operands
 
@@ -211,9 +213,7 @@ class _Planner:
             source, first = x.args[0], x.attrs["perm"]
             freed = _cost(source, first) if all(user in group for user in self._users[x]) else 0
             return freed - _cost(source, tuple(first[axis] for axis in back))
-        if not (cost := _cost(x, back)):
-            return 0
-        return 0 if any(is_call(user, "transpose") and user.attrs["perm"] == back for user in self._users[x]) else -cost
+        return 0 if (x, back) in self._present else -_cost(x, back)
 
     def _output_saving(self, x: Expr, group: set[Expr], perm: Perm) -> int:
         outside = [user for user in self._users[x] if user not in group]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from span.collector import collector_paused
 from span.errors import InvalidModelError, SpanError
 from span.ir.dtypes import STRING, Array
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
@@ -28,6 +29,7 @@ class _UnknownOp(Exception):
     pass
 
 
+@collector_paused()
 def read_module(path: Path, *, mapped: bool, spans: bool) -> Module:
     try:
         return _Decoder(*read_container(path, mapped=mapped), spans).module()

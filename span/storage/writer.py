@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from span.collector import collector_paused
 from span.errors import TargetError, UsageError
 from span.files import atomic_write
 from span.ir.attributes import freeze
@@ -30,6 +31,7 @@ _KINDS: dict[type[Expr], str] = {
 }
 
 
+@collector_paused()
 def save(mod: Module, path: str | os.PathLike[str]) -> None:
     """Write a `.span` file, which `span.load` reads back. It replaces `path` only once it is whole."""
     if not isinstance(mod, Module):

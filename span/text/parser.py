@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from span.collector import collector_paused
 from span.errors import UsageError
 from span.ir.dtypes import Array
 from span.ir.equal import arrays_identical
@@ -40,6 +41,7 @@ _RECORDS: Mapping[str, Mapping[str, Any]] = {
 _OPTIONAL_FIELDS = frozenset({"axis", "op_type", "scope", "frames", "recovered"})
 
 
+@collector_paused()
 def parse(text: str, params: Mapping[str, Array] | None = None) -> Module:
     """The module that `text` describes, in either detail. `params` holds the array for each `$name`.
 

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from span.collector import collector_paused
 from span.errors import UsageError
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
 from span.ir.visit import local_exprs
@@ -11,6 +12,7 @@ from span.text.records import interface_records, provenance_records
 from span.text.syntax import format_attribute, format_known, format_literal, format_name, format_span, format_tensor
 
 
+@collector_paused()
 def print_module(mod: Module, *, include_spans: bool = True, detail: Literal["short", "full"] = "short") -> str:
     if detail not in ("short", "full"):
         raise UsageError(f'detail is "short" or "full", not {detail!r}')
