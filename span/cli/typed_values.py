@@ -12,8 +12,9 @@ from span.ir.dims import DimLike
 
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 _UNKNOWN_SPELLINGS = ("?", "none", "null", "-1", "_", "*")
-# An x separates sizes only beside a digit or a question mark, so that "max_len" stays one name.
-_SEPARATOR = re.compile(r"\s*[,\u00d7]\s*|\s+[xX]\s+|(?<=[\d?])[xX](?=[\w?-])|(?<=[a-wyzA-WYZ])x(?=\d+(?:x|$))|\s+")
+_SEPARATOR = re.compile(r"\s*[,\u00d7]\s*|\s+[xX]\s+|\s+")
+# An x separates sizes only where nothing else does and it stands beside a size, so "max_len" stays one name.
+_TIMES = re.compile(r"[\d?][xX]|[xX][\d?]")
 
 
 def split_assignment(text: str, option: str, example: str) -> tuple[str, str]:
@@ -27,8 +28,11 @@ def split_assignment(text: str, option: str, example: str) -> tuple[str, str]:
 def parse_shape(text: str) -> list[DimLike]:
     """`1,3,224,224`, `1x3x224x224`, `[1, 3, 224, 224]`, `batch,3,?,?`; nothing, or `()`, for a scalar."""
     inner = text.strip().strip(_QUOTES).strip("[]() \t").removesuffix(",")
+    words = _SEPARATOR.split(inner) if inner else []
+    if len(words) == 1 and _TIMES.search(inner):
+        words = re.split("[xX]", inner)
     shape: list[DimLike] = []
-    for word in _SEPARATOR.split(inner) if inner else []:
+    for word in words:
         word = word.strip(_QUOTES)
         if word.lower() in _UNKNOWN_SPELLINGS:
             shape.append(None)
@@ -45,7 +49,8 @@ def parse_value(text: str) -> Any:
     """A number, true or false, a list of them, or the array in a .npy file."""
     if text.lower().endswith(".npy") or _is_file(text):
         return read_array(Path(text))
-    spelled = re.sub(r"(?i)\b(true|false)\b", lambda word: word[0].capitalize(), text)
+    has_strings = any(quote in text for quote in _QUOTES)
+    spelled = text if has_strings else re.sub(r"(?i)\b(true|false)\b", lambda word: word[0].capitalize(), text)
     try:
         return ast.literal_eval(spelled)
     except (SyntaxError, ValueError):

@@ -111,6 +111,20 @@ class Op(Generic[P]):
             operands = ", ".join(str(getattr(arg, "type", type(arg).__name__)) for arg in args)
             raise TypeCheckError(f"{self.name}({operands}): {error}") from error
 
+    def telling_attrs(self, call: exprs.Call) -> dict[str, Any]:
+        """The attributes of a call that differ from what leaving them out gives."""
+
+        def is_default(name: str, value: Any) -> bool:
+            try:
+                # By repr, since NumPy takes None to equal float64.
+                return name in self.defaults and repr(self._normalisers[name](self.defaults[name], call.args)) == repr(
+                    value
+                )
+            except ValueError:
+                return False
+
+        return {name: value for name, value in call.attrs.items() if not is_default(name, value)}
+
     def evaluator(self, call: exprs.Call) -> Kernel:
         """The kernel for one call: it takes the operands' values, and returns the call's own dtypes."""
         assert self.kernel is not None
