@@ -12,6 +12,7 @@ from span.errors import InvalidModelError, UsageError
 from span.ir.dims import DimLike
 from span.ir.dtypes import DTypeLike
 from span.module import Module
+from span.plugins import plugin_formats
 
 _HEAD_BYTES = 1 << 16
 
@@ -75,15 +76,8 @@ def detect_format(path: str | os.PathLike[str]) -> Format:
 
 
 def _formats() -> Iterator[Format]:
-    for module in _BUILT_IN:
-        try:
-            yield importlib.import_module(module).FORMAT
-        except ModuleNotFoundError:  # PENDING: until every format has landed
-            continue
-    from importlib.metadata import entry_points
-
-    for entry in entry_points(group="span.importers"):
-        yield entry.load()
+    yield from (importlib.import_module(module).FORMAT for module in _BUILT_IN)
+    yield from plugin_formats()
 
 
 def _what_it_is(path: Path, head: bytes) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from span.errors import UsageError
 from span.ir.values import NativeType, Value
+from span.plugins import load_plugins
 
 ExecutorKind: TypeAlias = Literal["graph", "vm"]
 # Takes a value for each parameter and returns the body's value. It must not change its arguments, and its
@@ -44,6 +45,8 @@ def target_names() -> list[str]:
 
 
 def get_target(name: str, device: str) -> Target:
+    if name not in _registered and name not in target_names():
+        load_plugins()
     if name not in _registered:
         if name not in target_names():
             raise UsageError(f"there is no target {name!r}; choose from {', '.join(target_names())}")

@@ -19,6 +19,7 @@ from span.ir.attributes import normaliser_for
 from span.ir.dims import Dim
 from span.ir.dtypes import compute_dtype, convert
 from span.ir.types import TensorType, TupleType, Type
+from span.plugins import load_plugins
 
 P = ParamSpec("P")
 Kernel: TypeAlias = Callable[..., Any]
@@ -197,6 +198,8 @@ def register_op(
 
 def get_op(name: str) -> Op[...]:
     if name not in _registry and name not in all_ops():
+        load_plugins()
+    if name not in _registry:
         raise UsageError(f"there is no op named {name!r}")
     return _registry[name]
 
