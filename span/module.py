@@ -149,6 +149,12 @@ class Module:
         return result.fields if isinstance(result, TupleType) else (result,)
 
 
+def require_module(mod: object) -> None:
+    if not isinstance(mod, Module):
+        hint = "; an importer returns (mod, params)" if isinstance(mod, tuple) else ""
+        raise UsageError(f"expected a Module, got {type(mod).__name__}{hint}")
+
+
 def prints_inline(constant: Constant) -> bool:
     """Scalars and short vectors do, but for a vector of float weights, whose name says more."""
     data = constant.data
@@ -177,7 +183,9 @@ def unique_names(names: Iterable[str]) -> list[str]:
 
 def verify_span(mod: Module | Expr) -> None:
     """Raise `MissingSpanError` unless every expression has a span."""
-    exprs = mod.exprs() if isinstance(mod, Module) else walk([mod])
+    if not isinstance(mod, Expr):
+        require_module(mod)
+    exprs = walk([mod]) if isinstance(mod, Expr) else mod.exprs()
     untagged = [expr for expr in exprs if expr.span is None and not isinstance(expr, Function)]
     if untagged:
         lines = [f"  {expr!r}" for expr in untagged[:_MOST_LISTED]]

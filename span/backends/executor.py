@@ -9,7 +9,7 @@ from span.ir.dims import Dim
 from span.ir.expr import Apply, Control, Expr, Function
 from span.ir.types import TupleType, is_static
 from span.ir.values import Value, as_value
-from span.module import Module
+from span.module import Module, require_module
 
 
 class CompiledModule:
@@ -52,8 +52,8 @@ class Executor:
     ) -> None:
         if kind not in ("graph", "vm"):
             raise UsageError(f'an executor\'s kind is "graph" or "vm", not {kind!r}')
-        if mod is not None and not isinstance(mod, Module):
-            raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
+        if mod is not None:
+            require_module(mod)
         self._kind = kind
         self._mod = mod
         self._device = device
