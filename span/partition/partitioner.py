@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from span.backends.samples import choose_sizes
+from span.collector import collector_paused
 from span.costs import estimated_cost
 from span.errors import UsageError, counted
 from span.ir.dims import Dim
@@ -69,6 +70,7 @@ class Partition:
         return f"<Partition: {regions} with {self.offloaded_share:.1%} of the FLOPs, {len(self.rejected)} rejected>"
 
 
+@collector_paused()
 def partition_for(mod: Module, accelerator: Accelerator) -> Partition:
     """Move what `accelerator` accepts into the largest connected regions that form no cycle.
 

@@ -11,7 +11,7 @@ from span.ir.visit import inline
 from span.module import Module
 from span.partition.rules import Accelerator
 from span.passes.constant_folding import derived_constant, fold
-from span.passes.dead_code import project
+from span.passes.dead_code import project, use_constants_directly
 from span.passes.rewriting import Rewriter, first_of, rewrite
 
 
@@ -22,7 +22,7 @@ def prepare(mod: Module, accelerator: Accelerator) -> Module:
             return None
         return _widened_weight(expr)
 
-    return rewrite(mod, first_of(_open_region, project, fold, unpack_weights, _constant_shape))
+    return rewrite(mod, first_of(_open_region, project, fold, unpack_weights, use_constants_directly, _constant_shape))
 
 
 def _open_region(expr: Expr, rewriter: Rewriter) -> Expr | None:

@@ -103,7 +103,8 @@ def test_a_shape_that_leaves_a_region_stays_known():
 
 def test_a_loop_stays_and_its_body_is_partitioned():
     start = [span.const(0), image()]
-    _, result = ops.while_loop(lambda i, _: ops.less(i, 3), lambda i, x: [i + 1, dense(x, "step")], start)
+    weight = tag(span.const(sample(5, 5)).mT, "weight")
+    _, result = ops.while_loop(lambda i, _: ops.less(i, 3), lambda i, x: [i + 1, tag(x @ weight, "step")], start)
     partition = partitioned(tag(result, "loop"))
     assert [source_names(span.Module(region)) for region in partition.regions] == [["step"]]
     assert "a branch or a loop" in next(e.reason for e in partition.rejected if isinstance(e.expr, span.While))

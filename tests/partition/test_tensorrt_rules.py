@@ -6,6 +6,7 @@ import pytest
 import span
 from span import ops, var
 from span.backends.samples import complete_inputs
+from span.ops.control import check, opaque
 from span.partition.tensorrt import RULE_SETS
 from tests.support.matching import assert_matches, sample
 
@@ -77,6 +78,7 @@ CONSERVATIVE = [
     (ops.cast(x(), "float16"), ops.cast(x(), "float64"), "float32 or float16, not float64"),
     (ops.relu(batched(3)), ops.relu(x(2, "length")), "only dimension 0 may be dynamic, but dimension 1"),
     (first(ops.split(batched(6), 2, 1)), first(ops.split(x(2, 6), given(2, dtype="int64"), 1)), "dimension 1 is"),
+    (ops.tanh(batched(3)), ops.shape_of(batched(3)), "arithmetic on dynamic shapes"),
     (ops.sigmoid(x()), ops.less(x(), 0.5), "only the permissive rules offload less"),
     (ops.conv(x(), w(5, 4, 3, 3), w(5)), ops.conv(x(), given(5, 4, 3, 3)), "convolution's weights"),
     (ops.conv_transpose(x(), w(4, 5, 3, 3)), ops.conv_transpose(x(), w(4, 5, 3, 3), given(5)), "convolution's"),
@@ -120,11 +122,11 @@ CONSERVATIVE = [
 ]
 PERMISSIVE = [
     (ops.relu(x(*[2] * 8)), ops.relu(x(*[2] * 9)), "at most 8 dimensions"),
-    (ops.exp(x(dtype="bfloat16")), ops.exp(x(dtype="float64")), "exp takes float32, float16, bfloat16, not float64"),
-    (x(2, "length", dtype="int64") + 1, x(dtype="int16") + 1, "not int16"),
-    (ops.where(given(9, dtype="bool"), x(), 0), ops.where(given(9, dtype="bool"), x(dtype="uint8"), 0), "not uint8"),
+    (ops.exp(x(dtype="bfloat16")), ops.exp(x(dtype="float64")), "does not compute on float64"),
+    (x(2, "length", dtype="int64") + 1, x(dtype="int16") + 1, "does not compute on int16"),
+    (ops.where(given(9, dtype="bool"), x(), 0), ops.where(given(9, dtype="bool"), x(dtype="uint8"), 0), "on uint8"),
     (ops.nonzero(x()), ops.nonzero(x(dtype="int32")), "nonzero takes float32, float16, not int32"),
-    (ops.cast(x(dtype="uint8"), "float32"), ops.cast(x(), "uint8"), "a cast must be to one of"),
+    (ops.cast(x(dtype="uint8"), "float32"), ops.cast(x(), "uint8"), "does not compute on uint8"),
     (ops.conv(x(1, 2, 5, 5, 5), given(3, 2, 2, 2, 2)), ops.conv(x(1, 2, *[3] * 4), w(1, 2, *[2] * 4)), "at most 3"),
     (ops.conv(x(1, 4, "h", "w"), w(5, 4, 3, 3)), ops.conv(x(1, "c", 7, 9), w(5, 4, 3, 3)), "channels must be static"),
     (ops.max_pool(x(1, 2, 5, 5, 5), window=2), ops.max_pool(x(1, 2, 5), window=2), "2 or 3 spatial"),
@@ -139,6 +141,8 @@ PERMISSIVE = [
     (attention(2, 3, 5, 4), attention(3, 5, 4), "(batch, heads, length, features)"),
     (first(ops.top_k(x(4000), 3839)), first(ops.top_k(x(4000), 3840)), "constant k below 3840"),
     (scatter("replace"), scatter("add"), "can only replace"),
+    (ops.abs(x()), check(given(dtype="bool"), message="no"), "run-time check"),
+    (ops.sin(x()), opaque(x(), op_type="Warp", type=x().type), "no converter"),
     (ops.cumsum(x(), axis=0), ops.cumprod(x(), axis=0), "TensorRT has no layer for cumprod"),
 ]
 CASES = [

@@ -13,6 +13,7 @@ import pytest
 import span
 from span.backends.executor import first_dynamic_expr
 from span.backends.targets import get_target, target_names
+from span.ops.quantized import qdq_form
 from tests.support.matching import assert_matches
 
 _IMPORTER_TESTS = Path(__file__).parents[1] / "importers"
@@ -89,6 +90,9 @@ def check_on_backend(mod, calls, tolerance, steps):
         except span.TargetError as error:
             assert error.span is not None, f"a refusal names no span: {error}"
             return
+        if backend.target == "onnxruntime":
+            # ONNX gets each quantised op in its QDQ form, which is within one step.
+            steps += sum(isinstance(expr, span.Call) and qdq_form(expr) is not None for expr in mod.exprs())
         for inputs, expected in calls:
             outputs = function.outputs_for(*(((), inputs) if isinstance(inputs, dict) else (inputs, {})))
             assert_matches(outputs, expected, tolerance, steps)

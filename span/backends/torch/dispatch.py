@@ -17,12 +17,12 @@ from span.backends.torch.integer_products import IntegerProducts
 from span.backends.torch.table import Entry, Role, entry_for
 from span.backends.torch.tensors import UINT64, can_round_to, carrier, from_array, narrowing, torch_dtype
 from span.ir.dtypes import DType, is_float
-from span.ir.expr import Apply, Call, Constant, Expr, Function
+from span.ir.expr import Apply, Call, Constant, Control, Expr, Function
 from span.ir.known import concrete, is_small
 from span.ir.op import Kernel
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType, Type
 from span.ir.values import Value
-from span.ir.visit import ExprMutator, inline
+from span.ir.visit import ExprMutator, inline, local_exprs
 from span.passes.legalization import legalize_function
 
 # uint64 is carried as int64's bits, which is right for the ops that do not care about the sign.
@@ -72,6 +72,23 @@ def _dtypes_in(type_: Type) -> Iterator[DType]:
                 yield from _dtypes_in(field)
 
 
+def wanted_on_host(function: Function) -> set[Expr]:
+    """The small values from which a size or a position is computed, or perhaps a branch or a loop's count."""
+    wanted: set[Expr] = set()
+    for expr in reversed(local_exprs(function)):
+        if expr in wanted:
+            operands = expr.operands
+        elif isinstance(expr, Control):
+            operands = tuple(x for x in expr.operands if isinstance(x.type, TensorType) and not is_float(x.dtype))
+        elif isinstance(expr, Call) and (entry := entry_for(expr)):
+            operands = tuple(arg for position, arg in enumerate(expr.args) if entry.role(position) is Role.NUMBERS)
+        else:
+            continue
+        if not (isinstance(expr, Call) and expr.op.shape_value):
+            wanted.update(operand for operand in operands if is_small(operand.type))
+    return wanted
+
+
 class TorchKernels:
     """`crossings` counts the operands that were sent to the device, or read from it, while running."""
 
@@ -98,8 +115,7 @@ class TorchKernels:
     def _device_kernel(self, call: Call, entry: Entry) -> Kernel:
         extras = {name: value for name, value in (("call", call), ("device", self._device)) if name in entry.keywords}
         function = functools.partial(entry.function, **call.attrs, **extras)
-        roles = (*entry.roles, *entry.roles[-1:] * len(call.args))
-        readers = list(map(self._reader, call.args, roles))
+        readers = [self._reader(arg, entry.role(position)) for position, arg in enumerate(call.args)]
         if not isinstance(call.type, TensorType) or not _computes(call):
             return lambda *values: function(*[read(value) for read, value in zip(readers, values, strict=True)])
         # torch promotes some results, such as integer sums, and a carrier has room for more than its dtype.

@@ -10,12 +10,12 @@ from torch import Tensor
 from span.backends.interpreter import Interpreter, Observer
 from span.backends.targets import ExecutorKind, Program
 from span.backends.torch import cuda
-from span.backends.torch.dispatch import TorchKernels, lower
+from span.backends.torch.dispatch import TorchKernels, lower, wanted_on_host
 from span.backends.torch.precision import full_precision
 from span.backends.torch.tensors import carrier, from_array, from_tensor, to_array
 from span.errors import ExecutionError, UsageError
-from span.ir.dtypes import DType, kind
-from span.ir.expr import Call, Control, Expr, Function
+from span.ir.dtypes import DType
+from span.ir.expr import Call, Control, Expr, Function, Var
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType, Type, is_static
 from span.ir.values import Value
 from span.ir.visit import local_exprs
@@ -42,18 +42,18 @@ class TorchProgram:
         self._export = self._as_tensor if return_tensors else _as_new_array
         self._function = function = lower(function)
         on_cuda = self._device.type == "cuda"
-        self._replays = on_cuda and kind == "graph" and not observer and _is_straight_line(function)
+        self._on_host = wanted_on_host(function).intersection(function.params)
+        replays = on_cuda and kind == "graph" and not observer and not self._on_host and _is_straight_line(function)
         kernels = TorchKernels(self._device)
         with self._on_device(), _computing():
             timed = cuda.TimedKernels(kernels) if on_cuda and observer else None
             interpreter = Interpreter(function, timed or kernels, observer and _told_of_arrays(observer, timed))
-        self._run: Program = cuda.Replay(interpreter, lambda: kernels.crossings) if self._replays else interpreter
+        self._run: Program = cuda.Replay(interpreter, lambda: kernels.crossings) if replays else interpreter
 
     def __call__(self, arguments: Sequence[Value]) -> Value:
         with self._on_device():
             with _computing():
-                typed = zip(arguments, self._function.params, strict=True)
-                result = self._run([self._argument(value, param.type) for value, param in typed])
+                result = self._run(list(map(self._argument, arguments, self._function.params)))
             return _map_tensors(self._export, result, self._function.body.type)
 
     @contextlib.contextmanager
@@ -68,12 +68,10 @@ class TorchProgram:
             # Kernels run behind the host, so a fault shows only when something waits for them.
             raise ExecutionError(f'a kernel failed; run on the device "cpu" to see which. {error}') from error
 
-    def _argument(self, value: Value, type_: Type) -> Value:
-        counts = isinstance(type_, TensorType) and not type_.shape and kind(type_.dtype) in ("int", "bool")
-        if counts and not isinstance(value, Tensor) and not self._replays:
-            # An integer or a flag is likely to decide a size or a branch, which is the host's work.
-            return np.asarray(value)
-        return _map_tensors(self._upload, value, type_)
+    def _argument(self, value: Value, param: Var) -> Value:
+        if param in self._on_host and isinstance(value, np.ndarray):
+            return value
+        return _map_tensors(self._upload, value, param.type)
 
     def _upload(self, value: Value, dtype: DType) -> Value:
         if isinstance(value, Tensor):

@@ -53,6 +53,9 @@ class Entry(NamedTuple):
     roles: tuple[Role, ...]
     keywords: frozenset[str]
 
+    def role(self, position: int) -> Role:
+        return self.roles[min(position, len(self.roles) - 1)]
+
 
 _entries: dict[str, list[Entry]] = defaultdict(list)
 

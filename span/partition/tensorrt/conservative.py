@@ -8,6 +8,12 @@ from span.partition.rules import Accelerator, Rule, other_dtype, require, table,
 from span.partition.tensorrt.permissive import FLOAT_FUNCTIONS, NUMBER_FUNCTIONS, PERMISSIVE, REDUCTIONS
 
 
+def _no_shape_arithmetic(call: Call) -> str | None:
+    if call.op.shape_value or call.known is not None:
+        return "arithmetic on dynamic shapes stays on the host; fix them with shape=, or use the permissive rules"
+    return None
+
+
 def _only_floats(call: Call) -> str | None:
     """Integers after the data are shapes and indices, which each op's own rule holds to be constant."""
     has_positions = call.op.moves == "first" or call.op.name == "resize"
@@ -75,7 +81,7 @@ def _over_last_axes(call: Call) -> bool:
 
 
 def _unlisted(call: Call) -> str:
-    return PERMISSIVE.refusal(call) or f"only the permissive rules offload {call.op.name}"
+    return PERMISSIVE.refusal(call) or _no_shape_arithmetic(call) or f"only the permissive rules offload {call.op.name}"
 
 
 _FURTHER_LIMITS = table(
@@ -144,6 +150,6 @@ _FURTHER_LIMITS = table(
 CONSERVATIVE = Accelerator(
     PERMISSIVE.name,
     {name: [*PERMISSIVE.ops[name], *limits] for name, limits in _FURTHER_LIMITS.items()},
-    common=[_only_floats, _only_batch_dynamic, *PERMISSIVE.common],
+    common=[_no_shape_arithmetic, _only_floats, _only_batch_dynamic, *PERMISSIVE.common],
     unlisted=_unlisted,
 )

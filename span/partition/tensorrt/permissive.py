@@ -28,9 +28,15 @@ def _takes(*dtypes: str) -> Rule:
         other = other_dtype(
             [call if call.op.name in ("where", "random_uniform", "random_normal") else call.args[0]], dtypes
         )
-        return other and f"{call.op.name} takes {', '.join(dtypes)}, not {other}; cast its operands"
+        if other in _VALUES:
+            return f"{call.op.name} takes {', '.join(dtypes)}, not {other}; cast its operands"
+        return other and _not_computed(other)
 
     return rule
+
+
+def _not_computed(dtype: str) -> str:
+    return f"TensorRT does not compute on {dtype}; use float32 or int32 there, or keep that part at the model's edge"
 
 
 def _few_dimensions(call: Call) -> bool:
@@ -47,8 +53,8 @@ def _symmetric_int8(call: Call) -> bool:
 
 
 def _unlisted(call: Call) -> str:
-    if call.op.name.startswith("quantized_"):
-        return "TensorRT has no integer-only layers; start from the float model, or one with quantize and dequantize"
+    if call.op.name.startswith("quantized_") or call.op.name in ("requantize", "dynamic_fake_quantize"):
+        return "TensorRT does not quantise as TFLite does; start from the float model"
     if call.op.name in ("check", "after"):
         return "a run-time check stays on the host; static shapes and constant inputs remove most of them"
     if call.op.name == "opaque":
@@ -68,10 +74,7 @@ _OPS = table(
     (
         "cast",
         _takes(*_VALUES, "uint8"),
-        require(
-            lambda call: dtype_name(call.dtype) in _VALUES,
-            f"a cast must be to one of {', '.join(_VALUES)}; move it to the end of the model",
-        ),
+        lambda call: None if dtype_name(call.dtype) in _VALUES else _not_computed(dtype_name(call.dtype)),
     ),
     (
         "conv conv_transpose max_pool avg_pool",

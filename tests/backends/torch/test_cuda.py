@@ -54,6 +54,15 @@ def test_dynamic_shapes_and_counted_loops_read_nothing_back(monkeypatch):
     assert_matches([result.numpy() for result in results], span.run(span.Module.from_expr(body), inputs))
 
 
+def test_an_input_that_gives_a_size_stays_on_the_host(monkeypatch):
+    x, widths = span.var("x", (3, 5)), span.var("widths", (2,), "int64")
+    function = span.create_executor(
+        "vm", span.Module.from_expr(ops.pad(x, widths, widths * 2)), target="torch"
+    ).evaluate()
+    monkeypatch.setattr(torch.Tensor, "tolist", None)
+    assert function(sample(3, 5), [1, 2]).shape == (6, 11)
+
+
 class RecordedGraph(TorchDispatchMode):
     """As a CUDA graph does, it runs the same kernels again on the same memory."""
 

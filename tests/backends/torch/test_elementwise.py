@@ -80,7 +80,9 @@ def test_cast(on_torch, source):
     targets = ["bool", *INTEGERS, "uint64"]
     if source in inexact:
         check_like_numpy(on_torch, lambda x: [ops.cast(x, dtype) for dtype in ["bool", *inexact]], x, tolerance=0)
-        # A float outside an integer type's range has no defined result.
+        if source != "complex64":
+            check_like_numpy(on_torch, lambda x: [ops.cast(x, "int4"), ops.cast(x, "uint2")], x, tolerance=0)
+        # A float outside a wider integer type's range has no defined result.
         x = x[(x.real >= 0) & (x.real <= 7)]
         targets.remove("uint64")
     elif source != "uint64":

@@ -8,6 +8,7 @@ import pytest
 
 import span
 from span import ops
+from span.ops.determinant import determinant
 from tests.support.importing import op_names
 from tests.support.matching import sample
 from tests.support.torch_target import check_like_numpy, edge_values, module_of, whole_numbers
@@ -21,6 +22,11 @@ def test_matrix_products(on_torch, dtype):
         return [a @ b, v @ b, a @ v, v @ v, ops.linear(a, b.mT), ops.linear(v, b.mT, v @ b)]
 
     check_like_numpy(on_torch, build, sample(2, 3, 5, dtype=dtype), sample(5, 7, dtype=dtype), sample(5, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_determinant(on_torch, dtype):
+    check_like_numpy(on_torch, determinant, sample(2, 3, 3, dtype=dtype))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from span.backends.torch.table import kernel, on_floats, on_integers
 from span.backends.torch.tensors import carrier, torch_dtype
-from span.ir.dtypes import DType, is_integer, kind
+from span.ir.dtypes import DType, integer_range, is_integer, kind
 from span.ir.expr import Call, Constant
 
 _SAME_NAME = """
@@ -85,8 +85,13 @@ kernel("power")(torch.pow)
 def _cast(x: Tensor, *, dtype: DType) -> Tensor:
     if x.is_complex() and kind(dtype) != "complex":
         x = x != 0 if kind(dtype) == "bool" else x.real
+    if carrier(dtype) == dtype:
+        return x.to(torch_dtype(dtype))
+    if x.is_floating_point() and is_integer(dtype) and dtype.itemsize == 1:
+        # ml_dtypes gives 0 for a float that a 2- or 4-bit integer cannot hold.
+        return torch.where(x == x.clamp(*integer_range(dtype)), x, 0)
     # A carried dtype is narrowed afterwards, as after any op.
-    return x.to(torch_dtype(dtype)) if carrier(dtype) == dtype else x
+    return x
 
 
 def _has_plain_bits(call: Call) -> bool:

@@ -1,4 +1,7 @@
-"""Softmax and the normalisation layers, as fused kernels where their axes and shapes allow."""
+"""Softmax and the normalisation layers, as fused kernels where their axes and shapes allow.
+
+`log_softmax` expands instead: torch's kernel rounds a log-probability near 0 to 0.
+"""
 
 from collections.abc import Sequence
 
@@ -13,11 +16,6 @@ from span.ir.expr import Call
 @kernel("softmax")
 def _softmax(x: Tensor, *, axis: int) -> Tensor:
     return x.softmax(axis)
-
-
-@kernel("log_softmax")
-def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
-    return x.log_softmax(axis)
 
 
 @kernel("batch_norm", when=lambda call: call.rank > 1)

@@ -8,12 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from span.backends.torch.kernels.reductions import widened
 from span.backends.torch.kernels.shapes import pad_spatial
 from span.backends.torch.table import kernel, on_integers
 from span.ir.expr import Call
 from span.ops.windows import Pairs, Window
 
 kernel("matmul")(torch.matmul)
+kernel("determinant")(lambda x: torch.linalg.det(widened(x)))
 kernel("linear", when=lambda call: not on_integers(call))(F.linear)
 
 
@@ -79,9 +81,10 @@ def _attention(
         mask, causal = mask & ~hidden if mask.dtype == torch.bool else torch.where(hidden, -math.inf, mask), False
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in (query, key, value, mask) if x is not None))
     if mask is not None:
-        mask = (
-            mask[(None,) * (4 - mask.ndim)] if len(batch) <= 2 else _with_heads(mask[(None,) * (2 - mask.ndim)], batch)
-        )
+        # CUDA's kernels cannot broadcast a mask over the keys, but all of them can over the batch and the heads.
+        mask = mask[(None,) * (4 - mask.ndim)]
+        mask = mask.expand(*mask.shape[:-1], key.shape[-2])
+        mask = mask if len(batch) <= 2 else _with_heads(mask, batch)
     result = F.scaled_dot_product_attention(
         *(_with_heads(x, batch) for x in (query, key, value)), mask, is_causal=causal, scale=scale
     )
