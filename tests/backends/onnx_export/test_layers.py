@@ -6,6 +6,7 @@ import pytest
 import span
 from span import ops
 from span.ir.expr import unpack
+from span.ops.determinant import determinant
 from tests.support.matching import REDUCED_PRECISION, sample
 
 pytest.importorskip("onnxruntime")
@@ -74,6 +75,15 @@ def test_a_query_that_sees_no_key_gives_zeros(additive, causal):
     mask[0, 0, 3] = False
     mask = np.where(mask, sample(9, 9), -np.inf).astype("float32") if additive else mask
     check_export(lambda x, mask: ops.attention(x, x * 2, -x, mask, causal=causal), IMAGE, mask)
+
+
+def test_products_with_vectors():
+    check_export(lambda v, m: [v @ v, v @ m, m.mT @ v, ops.linear(v, m.mT)], sample(3), sample(3, 5))
+    check_export(lambda v, m: [v @ m.mT, m @ v], sample(3), sample(2, 5, 3))
+
+
+def test_determinants():
+    check_export(determinant, sample(2, 3, 3))
 
 
 PADDINGS = [0, "same", "same_lower", [(1, 2), (0, 1)], [(3, 0), (-1, 3)]]

@@ -7,6 +7,7 @@ import span
 from span import ops
 from span.ir.expr import unpack
 from span.ops.slicing import BEFORE_START, END
+from span.ops.strings import string_concat
 from tests.support.matching import assert_matches, sample
 
 pytest.importorskip("onnxruntime")
@@ -101,6 +102,7 @@ def test_selecting_by_value(dtype):
             ops.nonzero(x),
             ops.nonzero(ops.select(row, 0, 0)),
             *ops.top_k(x, 3),
+            *ops.top_k(x, 0),
             *ops.top_k(x, 2, axis=0, largest=False),
             *unpack(ops.unique(row, sorted=False)),
             *unpack(ops.unique(ops.concat([x, x]))),
@@ -142,3 +144,4 @@ def test_an_int32_sum_wraps():
 def test_strings():
     words = np.array(["a", "é", ""], object)
     check_export(lambda x: [ops.equal(x, span.const("é")), ops.concat([x, span.const(["z"])])], words)
+    check_export(lambda x: string_concat(x, x), words)

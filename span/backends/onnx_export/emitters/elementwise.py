@@ -20,7 +20,7 @@ direct(sinh="Sinh", cosh="Cosh", tanh="Tanh", asinh="Asinh", acosh="Acosh", atan
 direct(floor="Floor", ceil="Ceil", round="Round", is_nan="IsNaN", is_inf="IsInf")
 direct(add="Add", subtract="Sub", multiply="Mul", maximum="Max", minimum="Min", where="Where")
 direct(equal="Equal", less="Less", less_equal="LessOrEqual", greater="Greater", greater_equal="GreaterOrEqual")
-direct(logical_not="Not", logical_and="And", logical_or="Or")
+direct(logical_not="Not", logical_and="And", logical_or="Or", string_concat="StringConcat")
 
 
 @emitter("not_equal")

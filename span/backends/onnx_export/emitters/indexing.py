@@ -8,6 +8,7 @@ from span.backends.onnx_export.operators import Site
 from span.ir.dims import UNKNOWN
 from span.ir.dtypes import FLOAT32, FLOAT64, INT64
 from span.ir.expr import Expr, Tuple, unpack
+from span.ir.known import concrete
 from span.ir.types import TensorType, TupleType
 from span.ops.indexing import Combine
 
@@ -69,6 +70,9 @@ def nonzero(site: Site, x: Expr) -> Expr:
 
 @emitter("top_k")
 def top_k(site: Site, x: Expr, k: Expr, *, axis: int, largest: bool) -> Expr:
+    if concrete(k) == 0:
+        nothing = ops.slice_axis(x, axis, 0, 0)
+        return Tuple([nothing, ops.full_like(nothing, 0, INT64)])
     return site.node("TopK", x, ops.reshape(int64(k), [1]), axis=axis, largest=largest)
 
 

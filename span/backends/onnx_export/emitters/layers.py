@@ -16,7 +16,7 @@ from span.ops.indexing import lower_triangle
 from span.ops.shapes import along_axis, size_product
 
 direct(relu="Relu", sigmoid="Sigmoid", softplus="Softplus", hard_swish="HardSwish", hard_sigmoid="HardSigmoid")
-direct(leaky_relu="LeakyRelu", elu="Elu", softmax="Softmax", log_softmax="LogSoftmax", matmul="MatMul")
+direct(leaky_relu="LeakyRelu", elu="Elu", softmax="Softmax", log_softmax="LogSoftmax")
 direct(determinant="Det")
 
 
@@ -44,6 +44,16 @@ def clip(site: Site, x: Expr, low: Expr, high: Expr) -> Expr | None:
 def prelu(site: Site, x: Expr, slope: Expr) -> Expr | None:
     keeps_shape = site.result.shape == x.shape and all(isinstance(dim, int) for dim in slope.shape)
     return site.node("PRelu", x, slope) if keeps_shape and is_float(x.dtype) else None
+
+
+@emitter("matmul")
+def matmul(site: Site, a: Expr, b: Expr) -> Expr:
+    # onnxruntime gives wrong numbers when it fuses a Transpose into a product with a vector.
+    if a.rank == 1:
+        return ops.squeeze(ops.expand_dims(a, axes=[0]) @ b, axes=[-2 if b.rank > 1 else -1])
+    if b.rank == 1:
+        return ops.squeeze(a @ ops.expand_dims(b, axes=[1]), axes=[-1])
+    return site.node("MatMul", a, b)
 
 
 @emitter("linear")
