@@ -1,0 +1,229 @@
+"""Running a PyTorch model in torch, with the results of its nodes exposed."""
+
+import copy
+import math
+import operator
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from importers.common.options import ImportOptions
+from importers.pytorch.dtypes import to_array
+from importers.pytorch.export.graph import ExportNode, Graph, Program, Ref, UserInput, Weight
+from importers.pytorch.files import open_model
+from importers.pytorch.importer import _read_exported
+from span.debug.sources import Reference
+from span.errors import UsageError
+from span.extras import require
+from span.ir.dtypes import Array, dtype_name
+from span.ir.values import Value
+from span.module import Module
+
+_PURPOSE = "Comparing a PyTorch model with its framework"
+_ON_NUMBERS = {"min": min, "max": max, "int": int, "float": float, "round": round, "ite": lambda c, a, b: a if c else b}
+
+
+def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[str, Any]) -> Reference:
+    torch = require("torch", _PURPOSE)
+    is_file = isinstance(model, str | os.PathLike)
+    if is_file:
+        model = open_model(Path(model), ImportOptions(trust=options.get("trust", False)))
+    given = {**options.get("constants", {}), **inputs}
+    names = [name for name, _ in options.get("input_infos") or ()]
+    runtime = f"torch {torch.__version__}"
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            outputs, tensors = _run_script(torch, model, names, given)
+            # Its nodes have no names of their own, so they are told by their operator and their values.
+            return Reference(runtime, outputs, tensors, key=lambda origin: origin.op_type)
+        if not isinstance(model, Program):
+            model = _read_exported(torch, model, options.get("example_inputs"), options.get("dynamic_shapes"))
+        runner = _ProgramRunner(torch)
+        return Reference(runtime, runner.outputs(model, names, given), runner.tensors)
+
+
+def _run_script(
+    torch: Any, model: Any, names: Sequence[str], given: Mapping[str, Any]
+) -> tuple[list[Value], list[tuple[str, Value]]]:
+    is_module = isinstance(model, torch.jit.ScriptModule)
+    # The run may change the module's buffers.
+    owner = [copy.deepcopy(model).cpu()] if is_module else []
+    forward = owner[0].forward if is_module else model
+    graph = forward.inlined_graph
+    parameters = forward.schema.arguments[len(owner) :]
+    renamed = [*names, *(parameter.name for parameter in parameters[len(names) :])]
+    arguments = [
+        _script_argument(torch, name, parameter.type, given, parameter.default_value)
+        for name, parameter in zip(renamed, parameters, strict=True)
+    ]
+    kinds = _record_results(torch, graph)
+    with torch.jit.optimized_execution(False):
+        result, tensors, numbers = torch._C._create_function_from_graph("forward", graph)(*owner, *arguments)
+    exposed = [(kinds[number], tensor) for number, tensor in zip(numbers, tensors, strict=True)]
+    plain = [(kind, to_array(x, copy=False)) for kind, x in exposed if not x.is_quantized and not x.is_nested]
+    return _leaves(torch, result), plain
+
+
+def _script_argument(torch: Any, name: str, type_: Any, given: Mapping[str, Any], default: Any = None) -> Any:
+    """The inputs inside a container are named `name_0` or `name_key`."""
+    kind = type_.kind()
+    keys = list(dict.fromkeys(key[len(name) + 1 :] for key in given if key.startswith(f"{name}_")))
+    if kind == "OptionalType":
+        return _script_argument(torch, name, type_.getElementType(), given, default)
+    if name in given:
+        return _tensor(torch, given[name]) if kind == "TensorType" else np.asarray(given[name]).item()
+    if kind == "TupleType" and keys:
+        return tuple(_script_argument(torch, f"{name}_{at}", field, given) for at, field in enumerate(type_.elements()))
+    if kind in ("ListType", "DictType") and keys:
+        keys = keys if kind == "DictType" else sorted({key.partition("_")[0] for key in keys}, key=int)
+        items = {key: _script_argument(torch, f"{name}_{key}", type_.containedTypes()[-1], given) for key in keys}
+        return items if kind == "DictType" else list(items.values())
+    return default
+
+
+def _record_results(torch: Any, graph: Any) -> list[str]:
+    """Make the graph also return a copy of each operator's tensors, each with its index in the list returned here."""
+    blocks, nodes = [graph], []
+    for block in blocks:
+        for node in block.nodes():
+            blocks += node.blocks()
+            nodes += [] if node.kind().startswith("prim::") else [node]
+    tensor_list = torch._C.ListType.ofTensors()
+    tensors, numbers = (
+        graph.prependNode(graph.create("prim::ListConstruct", [])).output().setType(type_)
+        for type_ in (tensor_list, torch._C.ListType.ofInts())
+    )
+    record = torch.jit.CompilationUnit(_RECORDERS)
+    kinds: list[str] = []
+    for node in nodes:
+        graph.setInsertPoint(graph.create("prim::Uninitialized", []).insertAfter(node))
+        marker = graph.insertPoint()
+        for result in node.outputs():
+            several = result.type().isSubtypeOf(tensor_list)
+            if several or result.type().kind() == "TensorType":
+                recorder = record.several if several else record.one
+                graph.insertGraph(recorder.graph, [tensors, numbers, result, graph.insertConstant(len(kinds))])
+        graph.setInsertPoint(graph.return_node())
+        marker.destroy()
+        kinds.append(node.kind())
+    graph.registerOutput(tensors)
+    graph.registerOutput(numbers)
+    graph.makeMultiOutputIntoTuple()
+    return kinds
+
+
+_RECORDERS = """
+def one(tensors: List[Tensor], numbers: List[int], result: Tensor, number: int):
+    tensors.append(result.clone())
+    numbers.append(number)
+
+def several(tensors: List[Tensor], numbers: List[int], results: List[Tensor], number: int):
+    for result in results:
+        tensors.append(result.clone())
+        numbers.append(number)
+"""
+
+
+class _ProgramRunner:
+    """Calls torch's operator for each node. `torch.export.load` would unpickle parts of the file, so it is not used."""
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self.tensors: list[tuple[str, Value]] = []
+
+    def outputs(self, program: Program, names: Sequence[str], given: Mapping[str, Any]) -> list[Value]:
+        renamed = iter(names)
+
+        def value(item: Any) -> Any:
+            if isinstance(item, UserInput):
+                array = np.asarray(given[next(renamed, item.name)], item.dtype)
+                return array.item() if item.is_number else _tensor(self._torch, array)
+            return _tensor(self._torch, item.read()) if isinstance(item, Weight) else item
+
+        results = self._graph(program.graph, list(map(value, program.inputs)))
+        return _leaves(self._torch, [result for at, result in enumerate(results) if at not in program.mutates])
+
+    def _graph(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        values = dict(zip(graph.inputs, inputs, strict=True))
+
+        def resolved(argument: Any) -> Any:
+            if isinstance(argument, np.ndarray):
+                return _tensor(self._torch, argument)
+            if isinstance(argument, np.dtype):
+                return getattr(self._torch, dtype_name(argument))
+            if isinstance(argument, list):
+                return list(map(resolved, argument))
+            return values[argument.name] if isinstance(argument, Ref) else argument
+
+        def bind(node: ExportNode, names: Any, result: Any) -> None:
+            if isinstance(names, list):
+                for name, item in zip(names, result, strict=False):
+                    bind(node, name, item)
+            elif names is not None:
+                values[names] = result
+                if isinstance(result, self._torch.Tensor):
+                    # A later node may write into it.
+                    self.tensors.append((node.name, to_array(result, copy=True)))
+
+        for node in graph.nodes:
+            bind(node, node.results, self._node(node, {name: resolved(x) for name, x in node.arguments.items()}))
+        return list(map(resolved, graph.outputs))
+
+    def _node(self, node: ExportNode, arguments: dict[str, Any]) -> Any:
+        namespace, _, name = node.op_type.partition("::")
+        if namespace == "python":
+            function = _ON_NUMBERS.get(name) or getattr(operator, f"__{name}__", None) or getattr(math, name)
+            return function(*arguments.values())
+        if namespace == "higher_order":
+            return self._higher_order(name, *arguments.values())
+        if (function := node.operator()) is None:
+            raise UsageError(f"torch does not know the operator {node.op_type}; import the library that registers it")
+        arguments.pop("layout", None)
+        if "device" in arguments:
+            arguments["device"] = self._torch.device("cpu")
+        if arguments.get("memory_format"):
+            arguments["memory_format"] = getattr(self._torch, arguments["memory_format"])
+        return function(**arguments)
+
+    def _higher_order(self, name: str, *arguments: Any) -> list[Any]:
+        match name, *arguments:
+            case "cond", condition, then, otherwise, operands:
+                return self._graph(then if condition else otherwise, operands)
+            case "while_loop", test, body, carried, fixed:
+                while self._graph(test, [*carried, *fixed])[0]:
+                    carried = self._graph(body, [*carried, *fixed])
+                return list(carried)
+            case "map_impl", body, xs, fixed:
+                return self._higher_order("scan", body, [], xs, fixed)
+            case "scan", body, carried, xs, fixed:
+                rows = []
+                for row in zip(*xs, strict=True):
+                    results = self._graph(body, [*carried, *row, *fixed])
+                    carried = results[: len(carried)]
+                    rows.append(results[len(carried) :])
+                return [*carried, *map(self._torch.stack, zip(*rows, strict=True))]
+        # The rest only set a mode around their body, whose operands follow it.
+        at = next(at for at, argument in enumerate(arguments) if isinstance(argument, Graph))
+        return self._graph(arguments[at], arguments[at + 1 :])
+
+
+def _tensor(torch: Any, value: Any) -> Any:
+    """A copy, since an operator may write into it. NumPy has no narrow floats of its own, so they cross as bits."""
+    array: Array = np.array(value if hasattr(value, "dtype") else torch.tensor(value), order="C")
+    if array.dtype.isbuiltin == 1:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
+def _leaves(torch: Any, result: Any) -> list[Value]:
+    if isinstance(result, dict | list | tuple):
+        items = result.values() if isinstance(result, dict) else result
+        return [leaf for item in items for leaf in _leaves(torch, item)]
+    if isinstance(result, torch.Tensor):
+        return [to_array(result, copy=False)]
+    return [] if result is None else [np.asarray(result)]

@@ -1,0 +1,76 @@
+"""`span blame`."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+import span
+from span.cli.options import Importing, importer_options, model_argument
+from span.cli.output import FINDING, echo_json, json_option
+from span.cli.places import described
+from span.errors import counted
+from span.formats import detect_format
+from span.quoting import printable
+
+
+@click.command("blame")
+@model_argument
+@click.argument("query", nargs=-1, required=True)
+@json_option
+@importer_options
+def command(model: Path, query: Sequence[str], as_json: bool, importing: Importing) -> None:
+    """Find the source and the expressions of a node, a tensor, a module, a line or an error message.
+
+    QUERY is a name, a module's path such as layer1.0, a line such as model.py:42, or a message from
+    onnxruntime, TensorRT or LiteRT. With - it is read from standard input.
+    """
+    from span.debug.blame import blame
+    from span.debug.nodes import node_of
+    from span.text.printer import Printer
+
+    text = sys.stdin.read() if list(query) == ["-"] else " ".join(query)
+    # The node that a runtime refuses may well be one that has no converter here either.
+    lenient = {} if (format_ := detect_format(model).name) == "span" else {"unsupported": "opaque"}
+    mod = importing.load(model, **{**lenient, **importing.keywords})
+    names = importlib.import_module("importers.onnx.reference").source_names(model) if format_ == "onnx" else None
+    found = blame(mod, text, names)
+    wanted = set(found.exprs)
+    printed = {expr: line.strip() for line, expr in Printer(mod, include_spans=False).lines() if expr in wanted}
+    lines = {expr: printed.get(expr, f"{printable(expr.label)}: {expr.type}").removesuffix(";") for expr in found.exprs}
+    if as_json:
+        matches = [{"span": expr.span, "text": line, "type": str(expr.type)} for expr, line in lines.items()]
+        echo_json({"query": text, "names": found.names, "matches": matches, "suggestions": found.suggestions})
+    elif found.exprs:
+        # Constants that a converter made are printed inside the lines that use them.
+        shown = [expr for expr in found.exprs if expr in printed] or found.exprs
+        by_node: dict[object, list[span.Expr]] = {}
+        for expr in shown:
+            by_node.setdefault(node_of(expr), []).append(expr)
+        click.echo(f"{', '.join(map(printable, found.names))}: {counted(len(by_node), 'node')}")
+        for exprs in by_node.values():
+            _echo_node(exprs[-1], [lines[expr] for expr in exprs], with_stack=len(by_node) == 1)
+    else:
+        subject = "that the message names" if len(text.split()) > 3 else f"called {text!r}"
+        click.echo(f"{printable(model.name)} has nothing {subject}")
+        if found.suggestions:
+            click.echo("\n  ".join(["did you mean", *map(printable, found.suggestions)]))
+    if not found.exprs:
+        sys.exit(FINDING)
+
+
+def _echo_node(result: span.Expr, lines: Sequence[str], *, with_stack: bool) -> None:
+    click.echo(f"\n{described(result.span, result.label, '    ')}")
+    origins = result.span.origins if result.span else ()
+    if with_stack and (located := next((origin for origin in origins if origin.location), None)):
+        from span.ir.spans import is_library_file
+
+        own = [frame for frame in located.frames if not is_library_file(frame.file)]
+        for frame in reversed(own[:-1]):
+            click.echo(f"  called from {frame}" + (f"\n    {frame.text}" if frame.text else ""))
+    for origin in origins[1:]:
+        click.echo(f"  {'was' if origin.recovered else 'with'} {span.Span(origin.node, [origin]).describe()}")
+    for line in lines:
+        click.echo(f"  {line}")

@@ -1,0 +1,169 @@
+"""Comparing two modules."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from span.backends.executor import run
+from span.debug.faults import MOST_FAULTS, FaultFinder, OutputPair
+from span.debug.interfaces import Feeds, arrangements, output_layout, pair_outputs, real_outputs, split_pairs
+from span.debug.measures import INCOMPARABLE, errors
+from span.debug.nodes import node_of, results_by_node
+from span.debug.pairing import Pair, Pairing
+from span.debug.precision import QUANTIZED, Precision, precision_of
+from span.debug.report import Comparison, OutputRow, Row
+from span.debug.rows import OUTPUT_STEPS, coverage, figures, one_for_each, output_row
+from span.debug.trace import Step, Trace
+from span.errors import ExecutionError
+from span.ir.dtypes import Array
+from span.ir.expr import Expr, Var
+from span.module import Module
+from span.quoting import printable
+
+
+def compare_modules(
+    a: Module,
+    b: Module,
+    inputs: Sequence[Any] | Mapping[str, Any] | None,
+    pairs: Mapping[str, str],
+    tolerance: float | None,
+    seed: int,
+) -> Comparison:
+    precision_a, precision_b = precision_of(a), precision_of(b)
+    precision = max(precision_a, precision_b).allowing(tolerance)
+    input_pairs, output_pairs = split_pairs(a, b, pairs)
+    feeds = _best_feeds(a, b, list(arrangements(a, b, input_pairs, inputs, seed)), output_pairs, precision)
+    trace_a, trace_b = Trace(a, feeds.a, fine=True), Trace(b, feeds.b, fine=True)
+    outputs = _output_rows(a, _outputs(trace_a, feeds.a), b, _outputs(trace_b, feeds.b), output_pairs, precision)
+    # The finer model leads, so that each coarse layer is measured on exact inputs.
+    pairing = Pairing(trace_a, trace_b, precision, swapped=precision_a > precision_b)
+    finder = FaultFinder(pairing)
+    finder.search(_output_steps(pairing, outputs))
+    paired = _paired_steps(pairing)
+    notes = [feeds.note, *_left_over("first", a, [row.name for row in outputs])]
+    notes += _left_over("second", b, [row.other_name for row in outputs])
+    if len(finder.faults) >= MOST_FAULTS:
+        notes.append(f"the search stopped after {MOST_FAULTS} faults; are these the same weights?")
+    if any(step.label.startswith("random") for trace in (trace_a, trace_b) for step in trace.steps):
+        notes.append("a model draws random numbers, which differ from run to run")
+    return Comparison(
+        one_for_each(_rows(pairing, finder.faults)),
+        outputs,
+        coverage(trace_a, paired.__contains__),
+        coverage(trace_b, paired.__contains__),
+        precision.name,
+        list(filter(None, notes)),
+    )
+
+
+def _best_feeds(a: Module, b: Module, choices: list[Feeds], pairs: Mapping[str, str], precision: Precision) -> Feeds:
+    """Where inputs could be paired in several ways, the first whose outputs match, or else the nearest."""
+    if len(choices) == 1:
+        return choices[0]
+    distances = []
+    for feeds in choices:
+        try:
+            rows = _output_rows(
+                a, real_outputs(a, run(a, feeds.a)), b, real_outputs(b, run(b, feeds.b)), pairs, precision
+            )
+        except ExecutionError:
+            distances.append(np.inf)
+            continue
+        if all(row.matches for row in rows):
+            return feeds
+        distances.append(sum(min(row.relative_error, 1.0) for row in rows))
+    # A fault spoils every arrangement, so the inputs' own order is left only for one that is clearly nearer.
+    return choices[int(np.argmin(distances))] if min(distances) < distances[0] / 2 else choices[0]
+
+
+def _outputs(trace: Trace, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    """The trace computes quantised ops in floats, so such a model is run again exactly."""
+    mod = trace.mod
+    exact = precision_of(mod) != QUANTIZED and len(trace.outputs) == len(mod.outputs)
+    return real_outputs(mod, [trace.values[step] for step in trace.outputs.values()] if exact else run(mod, feeds))
+
+
+def _output_rows(
+    a: Module,
+    values_a: Mapping[str, Array],
+    b: Module,
+    values_b: Mapping[str, Array],
+    pairs: Mapping[str, str],
+    precision: Precision,
+) -> list[OutputRow]:
+    rows = []
+    for name, other, layout in pair_outputs(a, values_a, b, values_b, pairs):
+        encodings = filter(None, [a.quantization.get(name), b.quantization.get(other)])
+        steps = OUTPUT_STEPS * max((float(np.max(encoding.scale)) for encoding in encodings), default=0.0)
+        actual = layout.apply(values_b[other]) if layout else None
+        rows.append(output_row(name, other, actual, values_a[name], precision.model, steps))
+    return rows
+
+
+def _output_steps(pairing: Pairing, outputs: Sequence[OutputRow]) -> Iterator[OutputPair]:
+    for row in outputs:
+        leading, following = (row.other_name, row.name) if pairing.swapped else (row.name, row.other_name)
+        step, partner = pairing.follower.outputs.get(following), pairing.leader.outputs.get(leading)
+        # At reduced precision a class or an index may tip over, which is nobody's fault.
+        if step and partner and pairing.can_pair(step) and pairing.can_pair(partner):
+            yield OutputPair(step, partner, output_layout(pairing.leader.values[partner], pairing.value(step)))
+
+
+def _left_over(which: str, mod: Module, paired: Sequence[str]) -> list[str]:
+    left = [printable(name) for name in mod.outputs if name not in paired]
+    return [f"these outputs of the {which} model have no counterpart: {', '.join(left)}"] if left else []
+
+
+def _producer(step: Step) -> Step:
+    """A dequantised value belongs to the node that made the integers."""
+    return step.operands[0] if step.label == "dequantize" and step.operands[0].varies else step
+
+
+def _paired_steps(pairing: Pairing) -> set[Step]:
+    paired = {step for trace in (pairing.leader, pairing.follower) for step in trace.steps if pairing.is_paired(step)}
+    return paired | set(map(_producer, paired))
+
+
+def _rows(pairing: Pairing, faults: Sequence[Pair]) -> Iterator[tuple[Hashable, Row]]:
+    named = results_by_node(pairing.leader.mod) | results_by_node(pairing.follower.mod)
+    faulty = {fault.step for fault in faults}
+    shown = [
+        pair
+        for pair in pairing.pairs.values()
+        if pair.step not in faulty
+        and pairing.is_checkpoint(pair)
+        and (pair.step.is_result or pair.partner.is_result or pair.imposed or pair.step.label == "dequantize")
+        and not (isinstance(_producer(pair.step).expr, Var) and isinstance(_producer(pair.partner).expr, Var))
+    ]
+
+    def sides(pair: Pair) -> tuple[Step, Step]:
+        return (pair.step, pair.partner) if pairing.swapped else (pair.partner, pair.step)
+
+    def result(step: Step) -> Expr:
+        expr = _producer(step).expr
+        return named.get(node_of(expr), expr)
+
+    for pair in sorted([*shown, *faults], key=lambda pair: [step.index for step in sides(pair)]):
+        ours, theirs = sides(pair)
+        expr, other = result(ours), result(theirs)
+        value = pairing.follower.values[pair.step]
+        found = INCOMPARABLE
+        if pair.layout is not None and value.shape == pair.layout.shape:
+            found = errors(value, pair.layout.apply(pairing.leader.values[pair.partner]))
+        verdict = pair.verdict
+        if verdict == "equal" and found.max_abs:
+            verdict = "rounding"
+        row = Row(
+            expr.span,
+            other.span,
+            verdict,
+            ours.shape,
+            theirs.shape,
+            *figures(found),
+            pair.added.rms,
+            pair.note,
+            expr,
+            other,
+        )
+        yield (node_of(expr), node_of(other)), row

@@ -1,0 +1,57 @@
+"""Expressions grouped by the source node that emitted them, which is the unit of every report."""
+
+from collections.abc import Hashable, Iterable
+
+from span.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem
+from span.ir.types import TensorType, TupleType
+from span.ir.visit import local_exprs
+from span.module import Module
+
+
+def node_of(expr: Expr) -> Hashable:
+    """Equal for the expressions of one source node. Without spans, each expression is a node."""
+    return expr.span.origins[0] if expr.span is not None and expr.span.origins else expr
+
+
+def is_result(expr: Expr) -> bool:
+    """Whether `expr` yields a result of its source node, rather than a part on the way to one."""
+    return expr.span is None or not expr.span.origins or expr.span.source_name == expr.span.origins[0].node
+
+
+def results_by_node(mod: Module) -> dict[Hashable, Expr]:
+    """For each source node, the expression that carries its name."""
+    exprs = [expr for expr in mod.exprs() if not isinstance(expr, Constant)]
+    ranked = sorted(exprs, key=lambda expr: (is_result(expr), isinstance(expr.type, TupleType)))
+    return {node_of(expr): expr for expr in ranked}
+
+
+def kinship(a: Expr, b: Expr) -> int:
+    """What provenance says of two models' expressions: 2 for one node, 1 for one module and line, else 0."""
+    if a.span is None or b.span is None:
+        return 0
+    if not {origin.node for origin in a.span.origins}.isdisjoint(origin.node for origin in b.span.origins):
+        return 2
+    place = a.span.scope, a.span.location
+    return int(any(place) and place == (b.span.scope, b.span.location))
+
+
+def fixed_exprs(exprs: Iterable[Expr]) -> set[Expr]:
+    """Those among `exprs`, given operands first, that constants alone decide. A runtime computes them once."""
+    fixed: set[Expr] = set()
+    for expr in exprs:
+        derived = expr.op.pure if isinstance(expr, Call) else isinstance(expr, Tuple | TupleGetItem)
+        if isinstance(expr, Constant) or (
+            derived and all(isinstance(x, Constant) or x in fixed for x in expr.operands)
+        ):
+            fixed.add(expr)
+    return fixed
+
+
+def exposable_nodes(mod: Module) -> set[str]:
+    """The names of the nodes outside branches and loops whose results are all arrays of NumPy's own dtypes."""
+    results: dict[str, bool] = {}
+    for expr in local_exprs(mod.main):
+        if expr.span is not None and expr.operands and is_result(expr) and not isinstance(expr.type, TupleType):
+            plain = isinstance(expr.type, TensorType) and expr.dtype.isbuiltin == 1
+            results[expr.span.source_name] = results.get(expr.span.source_name, True) and plain
+    return {name for name, plain in results.items() if plain}
