@@ -40,7 +40,7 @@ _KERNELS = {
     for op_type in op_types.split()
 }
 # The operators that take a type as it is, whatever runs them.
-_ANY_TYPE = frozenset({"BitCast", "Cast", "DequantizeLinear"})
+_ANY_TYPE = frozenset({"BitCast", "Cast", "DequantizeLinear", "Identity"})
 # These give the same bits for uint64 as for int64.
 _SIGNLESS = frozenset({"CumSum", "Einsum", "MatMul", "Neg", "NonZero", "ReduceProd", "ReduceSum", "Where"})
 # These have no float64 kernel and no formula in those that do, so they lose precision rather than refuse.

@@ -7,8 +7,7 @@ from span.backends.onnx_export.interface import with_flat_interface
 from span.backends.onnx_export.metadata import Paths, SpanWriter
 from span.backends.onnx_export.model import ExportedModel
 from span.collector import collector_paused
-from span.errors import UsageError
-from span.module import Module
+from span.module import Module, require_module
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -34,8 +33,7 @@ def write_onnx(mod: Module, path: str | os.PathLike[str], opset: int | None = No
 
 
 def _exported(mod: Module, opset: int | None) -> ExportedModel:
-    if not isinstance(mod, Module):
-        raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
+    require_module(mod)
     exported = ExportedModel(with_flat_interface(mod), opset)
     for wire in (*exported.graph.inputs, *exported.graph.outputs):
         if encoding := mod.quantization.get(wire.name):

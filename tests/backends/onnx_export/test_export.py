@@ -12,9 +12,11 @@ from span.backends.onnx_export import model as exported_model
 from span.backends.onnx_export.export import write_onnx
 from span.backends.onnx_export.metadata import SPAN_KEY
 from span.backends.onnx_export.operators import NEWEST_OPSET
+from span.backends.samples import complete_inputs
 from span.cli.commands.export import command
 from span.ir.expr import unpack
 from span.ops.control import opaque
+from tests.support import odd_modules
 from tests.support.matching import assert_matches, sample
 from tests.support.random_graphs import random_inputs, random_module, source_origins
 
@@ -229,3 +231,18 @@ def test_the_command(tmp_path, name, options):
 def test_the_command_refuses_before_it_imports(options, advice):
     with pytest.raises(span.UsageError, match=advice):
         CliRunner().invoke(command, ["absent.onnx", "-o", *options], catch_exceptions=False)
+
+
+@pytest.mark.parametrize("build", [odd_modules.layers, odd_modules.control_flow, odd_modules.names])
+def test_odd_modules(build):
+    check_module(build(), complete_inputs(build()))
+
+
+def test_constants_of_every_dtype():
+    mod = odd_modules.constants()
+    again, _ = from_onnx(checked_export(mod))
+    for ours, original in zip(span.run(again, []), span.run(mod, []), strict=True):
+        if original.dtype.kind == "c":
+            assert_matches(ours, np.stack([original.real, original.imag], -1), 0)
+        elif original.dtype != object:
+            assert_matches(ours, original, 0)
