@@ -1,0 +1,1 @@
+"""The importer for TorchScript and torch.export."""

@@ -1,0 +1,105 @@
+"""Matrix products and distances."""
+
+import string
+
+from importers.pytorch.axes import broadcast_all
+from importers.pytorch.converters.arithmetic import add, multiply
+from importers.pytorch.converters.reductions import sum_, vector_norm
+from importers.pytorch.promotion import Scalar, as_tensor, promoted
+from importers.pytorch.table import aten
+from span import ops
+from span.ir.attributes import normal_axes
+from span.ir.expr import Expr
+from span.ops.shapes import along_axis
+
+
+@aten("linear")
+def linear(x: Expr, weight: Expr, bias: Expr | None = None) -> Expr:
+    if weight.rank == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        return ops.linear(x, weight, bias)
+    product = x @ (weight.mT if weight.rank > 1 else weight)
+    return product if bias is None else product + bias
+
+
+@aten("matmul", "linalg_matmul")
+def matmul(x: Expr, other: Expr) -> Expr:
+    return x @ other
+
+
+aten("mm", "bmm")(lambda x, mat2: x @ mat2)
+aten("mv")(lambda x, vec: x @ vec)
+aten("dot")(lambda x, tensor: x @ tensor)
+
+
+def _accumulated(x: Expr, product: Expr, beta: Scalar, alpha: Scalar) -> Expr:
+    """With `beta` 0, `x` is not read, so that NaN in it does not spread."""
+    scaled = product if alpha == 1 else multiply(product, as_tensor(alpha, product.dtype))
+    return scaled if beta == 0 else add(scaled, x, beta)
+
+
+@aten("addmm")
+def addmm(x: Expr, mat1: Expr, mat2: Expr, beta: Scalar = 1, alpha: Scalar = 1) -> Expr:
+    return _accumulated(x, mat1 @ mat2, beta, alpha)
+
+
+@aten("addmv")
+def addmv(x: Expr, mat: Expr, vec: Expr, beta: Scalar = 1, alpha: Scalar = 1) -> Expr:
+    return _accumulated(x, mat @ vec, beta, alpha)
+
+
+@aten("baddbmm")
+def baddbmm(x: Expr, batch1: Expr, batch2: Expr, beta: Scalar = 1, alpha: Scalar = 1) -> Expr:
+    return _accumulated(x, batch1 @ batch2, beta, alpha)
+
+
+@aten("addbmm")
+def addbmm(x: Expr, batch1: Expr, batch2: Expr, beta: Scalar = 1, alpha: Scalar = 1) -> Expr:
+    return _accumulated(x, ops.reduce_sum(batch1 @ batch2, axes=[0]), beta, alpha)
+
+
+@aten("outer", "ger")
+def outer(x: Expr, vec2: Expr) -> Expr:
+    return multiply(along_axis(x, 0, 2), vec2)
+
+
+@aten("addr")
+def addr(x: Expr, vec1: Expr, vec2: Expr, beta: Scalar = 1, alpha: Scalar = 1) -> Expr:
+    return _accumulated(x, outer(vec1, vec2), beta, alpha)
+
+
+@aten("einsum", ignored=["path"])
+def einsum(equation: str, tensors: list[Expr]) -> Expr:
+    return ops.einsum(*tensors, equation=equation)
+
+
+@aten("tensordot")
+def tensordot(x: Expr, other: Expr, dims_self: list[int], dims_other: list[int]) -> Expr:
+    left, right = string.ascii_lowercase[: x.rank], list(string.ascii_uppercase[: other.rank])
+    for a, b in zip(normal_axes(dims_self, x.rank), normal_axes(dims_other, other.rank), strict=True):
+        right[b] = left[a]
+    kept = [letter for letter in (*left, *right) if (letter in left) != (letter in right)]
+    return ops.einsum(x, other, equation=f"{left},{''.join(right)}->{''.join(kept)}")
+
+
+@aten("bilinear")
+def bilinear(input1: Expr, input2: Expr, weight: Expr, bias: Expr | None = None) -> Expr:
+    product = ops.einsum(input1, weight, input2, equation="...i,oij,...j->...o")
+    return product if bias is None else product + bias
+
+
+@aten("cdist", "_cdist_forward", "_euclidean_dist", ignored=["compute_mode"])
+def cdist(x1: Expr, x2: Expr, p: float = 2.0) -> Expr:
+    return vector_norm(ops.expand_dims(x1, axes=[-2]) - ops.expand_dims(x2, axes=[-3]), p, -1)
+
+
+@aten("pdist", "_pdist_forward")
+def pdist(x: Expr, p: float = 2.0) -> Expr:
+    count = ops.size(x, 0)
+    pairs = ops.nonzero(ops.less(along_axis(ops.iota(count), 0, 2), ops.iota(count)))
+    return ops.gather_nd(cdist(x, x, p), ops.reshape(pairs, [count * (count - 1) // 2, 2]))
+
+
+@aten("cosine_similarity")
+def cosine_similarity(x1: Expr, x2: Expr, dim: int = 1, eps: float = 1e-8) -> Expr:
+    a, b = (x / ops.maximum(vector_norm(x, 2, dim, True), eps) for x in broadcast_all(*promoted(x1, x2)))
+    return sum_(a * b, dim)

@@ -1,0 +1,57 @@
+"""torch's element types, and its tensors as arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from importers.common.nodes import Unsupported
+from span.errors import TypeCheckError
+from span.ir.dtypes import Array, DType, as_dtype, dtype_name
+
+# The numbers of c10::ScalarType, which TorchScript passes as plain ints.
+_NAME_OF_CODE = {
+    **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])),
+    **{9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16"},
+    **{23: "float8_e5m2", 24: "float8_e4m3fn", 25: "float8_e5m2fnuz", 26: "float8_e4m3fnuz"},
+    **{27: "uint16", 28: "uint32", 29: "uint64"},
+}
+_CODE_OF_NAME = {name: code for code, name in _NAME_OF_CODE.items()}
+
+
+def dtype_named(name: object) -> DType:
+    """The dtype for a `torch.dtype` or its name."""
+    try:
+        return as_dtype(str(name).removeprefix("torch."))
+    except TypeCheckError:
+        raise Unsupported(f"tensors of {name} are not supported") from None
+
+
+def dtype_of_code(code: int) -> DType:
+    return dtype_named(_NAME_OF_CODE.get(code, f"torch's scalar type {code}"))
+
+
+def code_of_dtype(dtype: DType) -> int:
+    return _CODE_OF_NAME[dtype_name(dtype)]
+
+
+def to_array(tensor: Any, *, copy: bool) -> Array:
+    """A tensor's elements, wherever it lives. NumPy has no narrow floats of its own, so they cross as bits."""
+    import torch
+
+    if tensor.is_quantized:
+        raise Unsupported("quantised tensors are not supported; import the float model, or export this one to ONNX")
+    if tensor.is_meta:
+        raise Unsupported("a tensor on the meta device has no values; load the model's weights first")
+    dtype = dtype_named(tensor.dtype)
+    plain = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg()
+    if dtype.isbuiltin != 1:
+        plain = plain.view({1: torch.uint8, 2: torch.int16}[dtype.itemsize])
+    array: Array = plain.numpy().view(dtype)
+    return np.array(array) if copy else array
+
+
+def storage_key(tensor: Any) -> object:
+    """Equal for two tensors that are the same elements, as tied weights are."""
+    if not tensor.numel() or str(tensor.layout) != "torch.strided":
+        return object()
+    return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()

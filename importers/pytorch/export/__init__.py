@@ -1,0 +1,1 @@
+"""Programs from torch.export, live or in a .pt2 file."""

@@ -1,0 +1,173 @@
+"""The long tail: an operator with no converter is rewritten by torch into ones that have.
+
+torch traces its own definition on tensors that have types but no values. Unknown sizes are symbols
+about which it may assume nothing, so a definition that would have to is refused.
+"""
+
+import contextlib
+import importlib.util
+import logging
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from importers.common.nodes import Unsupported
+from importers.pytorch.evaluation.evaluator import Evaluator
+from importers.pytorch.evaluation.values import List, Symbolic, Tensor, as_number
+from importers.pytorch.export.graph import Graph
+from importers.pytorch.export.interpreter import Interpreter
+from importers.pytorch.nodes import TorchNode
+from span import ops
+from span.ir.dims import UNKNOWN
+from span.ir.dtypes import INT64, dtype_name
+
+# torch's tracer keeps its modes in globals.
+_TRACING = threading.RLock()
+_in_progress: list[tuple[str, str]] = []
+
+
+def find_decomposition(node: TorchNode) -> tuple[Any, Any]:
+    """The functional operator and the function that defines it, or `Unsupported`."""
+    operator = node.operator(node.functional_type) or node.operator()
+    if operator is None:
+        if node.op_type.startswith("aten::") and importlib.util.find_spec("torch") is None:
+            raise Unsupported(
+                'torch may be able to decompose it; in the Modelspan checkout, run pip install ".[torch]"'
+            )
+        raise Unsupported(node.why_unsupported())
+    import torch._refs.linalg
+    import torch._refs.nn.functional
+    import torch._refs.special
+    from torch._decomp import decomposition_table
+
+    if operator.namespace == "aten" and operator in decomposition_table:
+        return operator, decomposition_table[operator]
+    with contextlib.suppress(RuntimeError):  # TorchScript's own operators are not in the dispatcher
+        if operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+            return operator, operator
+    raise Unsupported(node.why_unsupported())
+
+
+def decompose(evaluator: Evaluator, node: TorchNode, arguments: dict[str, Any]) -> Any:
+    operator, definition = find_decomposition(node)
+    with _TRACING:
+        if (node.op_type, node.overload) in _in_progress:
+            raise Unsupported(node.why_unsupported())
+        _in_progress.append((node.op_type, node.overload))
+        try:
+            graph, inputs, returns_list = _trace(evaluator, operator, definition, arguments)
+            results = Interpreter(evaluator, inline=True).run(graph, inputs)
+        except Unsupported as reason:
+            raise Unsupported(str(reason) or "torch decomposes it into operators that are not supported") from None
+        finally:
+            _in_progress.pop()
+    # A definition may hand back an operand, or a view of it, where the operator promises a new tensor.
+    if not any(result.alias_info for result in operator._schema.returns) and definition is not operator:
+        results = [Tensor.of(evaluator.heap.read(x), x.contiguous) if isinstance(x, Tensor) else x for x in results]
+    return results if returns_list else results[0]
+
+
+def _trace(
+    evaluator: Evaluator, operator: Any, definition: Any, given: dict[str, Any]
+) -> tuple[Graph, list[Any], bool]:
+    import torch
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv, _constrain_range_for_size
+
+    from importers.pytorch.dtypes import dtype_of_code
+    from importers.pytorch.export.live import read_graph
+
+    environment = ShapeEnv()
+    mode = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True)
+    inputs: list[Any] = []
+    fakes: list[Any] = []
+    symbols: dict[Any, Any] = {}
+
+    def new_symbol(value: Any) -> Any:
+        with environment.ignore_fresh_unbacked_symbols():
+            fakes.append(environment.create_unbacked_symint())
+        inputs.append(value)
+        return fakes[-1]
+
+    def fake_size(x: Any, axis: int) -> Any:
+        dim = x.shape[axis]
+        if not isinstance(dim, int) and (dim is UNKNOWN or dim not in symbols):
+            symbols[dim] = new_symbol(as_number(ops.size(x, axis)))
+            _constrain_range_for_size(symbols[dim])
+        return symbols.get(dim, dim)
+
+    def stand_in(value: Any, type_name: str) -> Any:
+        """The argument as torch takes it, with a `_Position` for what only the run provides."""
+        if isinstance(value, List | list | tuple):
+            return [stand_in(item, type_name) for item in (value.items if isinstance(value, List) else value)]
+        if isinstance(value, Tensor):
+            x = evaluator.heap.read(value)
+            shape = [fake_size(x, axis) for axis in range(x.rank)]
+            with mode:
+                fakes.append(torch.empty(shape, dtype=getattr(torch, dtype_name(x.dtype))))
+            inputs.append(value)
+        elif isinstance(value, Symbolic) and value.expr.dtype == INT64:
+            new_symbol(value)
+        elif isinstance(value, Symbolic):
+            raise Unsupported("torch cannot decompose it for a number that is only known at run time")
+        elif value is not None and "ScalarType" in type_name:
+            return getattr(torch, dtype_name(value if isinstance(value, np.dtype) else dtype_of_code(value)))
+        else:
+            return value
+        return _Position(len(fakes) - 1)
+
+    positional, keywords = [], {}
+    for argument in operator._schema.arguments:
+        type_name = str(argument.real_type)
+        about_storage = any(word in type_name for word in ("Device", "Layout", "MemoryFormat", "Generator"))
+        if argument.name in given and not about_storage:
+            value = stand_in(given[argument.name], type_name)
+        elif argument.kwarg_only:
+            continue
+        else:
+            value = stand_in(argument.default_value, type_name)
+        if argument.kwarg_only:
+            keywords[argument.name] = value
+        else:
+            positional.append(value)
+    returns_list = False
+
+    def call(*values: Any) -> Any:
+        nonlocal returns_list
+        args, kwargs = torch.utils._pytree.tree_map_only(_Position, lambda at: values[at], (positional, keywords))
+        results = definition(*args, **kwargs)
+        if results is NotImplemented:
+            raise NotImplementedError("its definition does not cover these arguments")
+        returns_list = isinstance(results, list | tuple)
+        return torch.utils._pytree.tree_leaves(results)
+
+    try:
+        with _quietly(), torch.no_grad(), mode:
+            traced = make_fx(call, tracing_mode="real", _allow_non_fake_inputs=True)(*fakes)
+    except Exception as error:
+        cause = (
+            "it depends on sizes or values that are only known at run time" if "DataDep" in type(error).__name__ else ""
+        )
+        raise Unsupported(f"torch cannot decompose it: {cause or str(error).strip().partition(chr(10))[0]}") from error
+    return read_graph(traced), inputs, returns_list
+
+
+class _Position(int):
+    """Where among the traced function's inputs an argument is."""
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """torch logs a traceback for a failure that is reported here in one line."""
+    earlier = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(earlier)

@@ -1,0 +1,131 @@
+"""An exported program in a form that needs no torch. Both the live reader and the .pt2 reader make it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from importers.common.stacks import parse_traceback
+from importers.pytorch.nodes import TorchNode
+from span.ir.dims import UNKNOWN, Dim
+from span.ir.dtypes import Array, DType
+from span.ir.spans import Frame
+from span.ir.types import TensorType, Type
+
+
+class Ref(NamedTuple):
+    """An argument that is the value of an earlier node or of an input."""
+
+    name: str
+
+
+class Declared(NamedTuple):
+    """What export recorded of a tensor. A dimension that is not an int is None."""
+
+    dtype: DType
+    shape: tuple[int | None, ...]
+    contiguous: bool | None
+
+
+@dataclass(slots=True, eq=False)
+class ExportNode(TorchNode):
+    """`results` names the result, or each of a list of them; None is one that nothing uses."""
+
+    arguments: dict[str, Any] = field(default_factory=dict)
+    results: str | list[Any] | None = None
+    declared: Declared | list[Any] | None = None
+
+    def result_count(self) -> int | None:
+        return len(self.results) if isinstance(self.results, list) else None
+
+    def declared_types(self) -> Sequence[Type] | None:
+        declared = self.declared if isinstance(self.declared, list) else [self.declared]
+        if not declared or not all(isinstance(item, Declared) for item in declared):
+            return None
+        return [TensorType([UNKNOWN if dim is None else dim for dim in item.shape], item.dtype) for item in declared]
+
+
+@dataclass
+class Graph:
+    inputs: list[str]
+    nodes: list[ExportNode]
+    outputs: list[Any]
+
+    def all_nodes(self) -> Iterator[ExportNode]:
+        for node in self.nodes:
+            yield node
+            for argument in node.arguments.values():
+                if isinstance(argument, Graph):
+                    yield from argument.all_nodes()
+
+
+@dataclass
+class Weight:
+    """A parameter, buffer or constant. Tied ones have the same `key`."""
+
+    name: str
+    key: object
+    read: Callable[[], Array]
+
+
+@dataclass
+class UserInput:
+    """A tensor, or with `is_number` a Python number."""
+
+    name: str
+    shape: Sequence[Dim]
+    dtype: DType
+    is_number: bool = False
+
+
+@dataclass
+class Program:
+    """`inputs` has a `Weight`, a `UserInput` or a fixed value for each input of the graph.
+
+    `mutates` gives, by position, the outputs that are new values of a weight, or None for those of an
+    input. `output_keys` has a name for each other output that the model returns in a dict. `ranges`
+    are the bounds that export put on symbols.
+    """
+
+    graph: Graph
+    inputs: list[Any]
+    mutates: Mapping[int, str | None]
+    output_keys: Sequence[str | None]
+    ranges: Mapping[str, tuple[int | None, int | None]]
+
+
+def node_name(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
+@functools.lru_cache(maxsize=4096)
+def frames_of(stack_trace: str) -> tuple[Frame, ...]:
+    """The frames that export kept, less those of code that torch generated."""
+    return tuple(frame for frame in parse_traceback(stack_trace) if not frame.file.startswith("<eval_with_key>"))
+
+
+def python_op_type(function: str) -> str:
+    """The op type for a function on numbers, such as `_operator.add` or `torch.sym_max`."""
+    return f"python::{function.rpartition('.')[2].strip('_').removeprefix('sym_')}"
+
+
+def is_contiguous(sizes: Sequence[int | None], strides: Sequence[int | None]) -> bool | None:
+    expected = 1
+    for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
+        if size is None or stride is None:
+            return None
+        if size != 1 and stride != expected:
+            return 0 in sizes
+        expected *= size
+    return True
+
+
+def leaf_keys(tree: Any, path: tuple[str, ...] = (), keyed: bool = False) -> Iterator[str | None]:
+    """For a result's structure as nested dicts and lists: each leaf's path, if any key leads to it."""
+    if isinstance(tree, dict | list):
+        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from leaf_keys(child, (*path, str(key)), keyed or isinstance(tree, dict))
+    else:
+        yield ".".join(path) if keyed else None

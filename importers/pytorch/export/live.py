@@ -1,0 +1,180 @@
+"""Reading an `ExportedProgram`, or any FX graph of ATen operators."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from importers.common.nodes import Unsupported
+from importers.pytorch.dtypes import dtype_named, storage_key, to_array
+from importers.pytorch.export.graph import (
+    Declared,
+    ExportNode,
+    Graph,
+    Program,
+    Ref,
+    UserInput,
+    Weight,
+    frames_of,
+    is_contiguous,
+    leaf_keys,
+    node_name,
+    python_op_type,
+)
+from importers.pytorch.export.symbols import input_shapes
+from span.errors import InvalidModelError
+from span.ir.dtypes import INT64
+
+
+def read_program(exported: Any) -> Program:
+    graph = read_graph(exported.graph_module)
+    examples = {node.name: node.meta.get("val") for node in exported.graph.nodes if node.op == "placeholder"}
+    specs = exported.graph_signature.input_specs
+    given = {spec.arg.name: examples[spec.arg.name] for spec in specs if spec.kind.name == "USER_INPUT"}
+    sizes = {name: value.shape for name, value in given.items() if isinstance(value, torch.Tensor)}
+    names = _symbol_names(size for shape in sizes.values() for size in shape)
+    shapes = dict(
+        zip(sizes, input_shapes([list(map(_formula, shape)) for shape in sizes.values()], names), strict=True)
+    )
+
+    def read_input(spec: Any) -> Any:
+        name = spec.arg.name
+        if name in shapes:
+            return UserInput(name, shapes[name], dtype_named(given[name].dtype))
+        if name in given:
+            return UserInput(name, (), INT64, True) if isinstance(given[name], torch.SymInt) else spec.arg.value
+        tensor = exported.state_dict.get(spec.target, exported.constants.get(spec.target))
+        if spec.kind.name == "TOKEN":
+            return None
+        if not isinstance(tensor, torch.Tensor):
+            raise InvalidModelError(f"the program holds {spec.target!r}, which is an object rather than a tensor")
+        return Weight(spec.target, storage_key(tensor), lambda: to_array(tensor, copy=True))
+
+    mutates = {
+        position: spec.target if spec.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION") else None
+        for position, spec in enumerate(exported.graph_signature.output_specs)
+        if spec.kind.name != "USER_OUTPUT"
+    }
+    ranges = {
+        names.get(str(size), str(size)): (_bound(limits.lower), _bound(limits.upper))
+        for size, limits in exported.range_constraints.items()
+    }
+    keys = list(leaf_keys(_structure(exported.call_spec.out_spec)))
+    return Program(graph, list(map(read_input, specs)), mutates, keys, ranges)
+
+
+def read_graph(module: Any) -> Graph:
+    graph = Graph([], [], [])
+    # A value may be picked from a list of results more than once; the first pick names it.
+    picks: dict[str, str] = {}
+
+    def argument(value: Any) -> Any:
+        if isinstance(value, torch.fx.Node):
+            if value.op != "get_attr":
+                return Ref(picks.get(value.name, value.name))
+            held = operator.attrgetter(value.target)(module)
+            return to_array(held, copy=True) if isinstance(held, torch.Tensor) else read_graph(held)
+        if isinstance(value, list | tuple):
+            return list(map(argument, value))
+        if isinstance(value, torch.dtype):
+            return dtype_named(value)
+        if isinstance(value, torch.device | torch.layout | torch.memory_format):
+            return str(value).removeprefix("torch.")
+        return _op_type(value) if isinstance(value, torch._ops.OpOverload) else value
+
+    def results(node: Any, example: Any) -> Any:
+        if not isinstance(example, list | tuple):
+            return node.name
+        named: list[Any] = [None] * len(example)
+        for user in node.users:
+            if user.target is operator.getitem:
+                index = user.args[1]
+                named[index] = named[index] or results(user, example[index])
+                picks[user.name] = named[index] if isinstance(named[index], str) else user.name
+        return named
+
+    for node in module.graph.nodes:
+        if node.op == "placeholder":
+            graph.inputs.append(node.name)
+        elif node.op == "output":
+            outputs = argument(node.args[0])
+            graph.outputs = outputs if isinstance(outputs, list) else [outputs]
+        elif node.op != "get_attr" and node.name not in picks:
+            schema = node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else None
+            names = [item.name for item in schema] if schema else list(map(str, range(len(node.args))))
+            given = {**dict(zip(names, node.args, strict=False)), **node.kwargs}
+            stack = node.meta.get("nn_module_stack") or {"": ("",)}
+            scope = list(stack.values())[-1][0]
+            example = node.meta.get("val")
+            graph.nodes.append(
+                ExportNode(
+                    node_name(scope, node.name),
+                    _op_type(node.target),
+                    scope=scope,
+                    frames=frames_of(node.meta.get("stack_trace") or ""),
+                    overload=node.target._schema.overload_name if schema is not None else "",
+                    arguments={name: argument(given[name]) for name in (*names, *given) if name in given},
+                    results=results(node, example),
+                    declared=_declared(example),
+                )
+            )
+    return graph
+
+
+def _op_type(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target._schema.name)
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order::{target.name()}"
+    return python_op_type(getattr(target, "__name__", str(target)))
+
+
+def _declared(example: Any) -> Any:
+    if isinstance(example, list | tuple):
+        return list(map(_declared, example))
+    if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
+        return None
+    try:
+        dtype = dtype_named(example.dtype)
+    except Unsupported:
+        return None
+    shape = tuple(size if isinstance(size, int) else None for size in example.shape)
+    return Declared(dtype, shape, is_contiguous(list(map(_hint, example.shape)), list(map(_hint, example.stride()))))
+
+
+def _hint(size: Any) -> int | None:
+    return size if isinstance(size, int) else size.node.hint  # type: ignore[no-any-return]
+
+
+def _formula(size: Any) -> int | str:
+    import sympy
+
+    return size if isinstance(size, int) else str(sympy.srepr(size.node.expr))
+
+
+def _bound(limit: Any) -> int | None:
+    return int(limit) if getattr(limit, "is_Integer", False) and abs(float(limit)) != float("inf") else None
+
+
+def _symbol_names(sizes: Iterable[Any]) -> dict[str, str]:
+    """The names that the user gave to `Dim`s, by export's own symbols. A saved program has lost them."""
+    names: dict[str, str] = {}
+    for size in sizes:
+        if isinstance(size, torch.SymInt):
+            environment = size.node.shape_env
+            chosen = getattr(environment, "source_name_to_debug_name", {})
+            for source in environment.var_to_sources.get(size.node.expr, ()):
+                name = chosen.get(source.name() if callable(source.name) else source.name, "")
+                if name.isidentifier() and name not in names.values():
+                    names.setdefault(str(size.node.expr), name)
+    return names
+
+
+def _structure(spec: Any) -> Any:
+    if spec.is_leaf():
+        return None
+    children = [_structure(child) for child in (spec.children() if hasattr(spec, "children") else spec.children_specs)]
+    keys = getattr(spec.context, "_fields", spec.context)
+    named = isinstance(keys, list | tuple) and len(keys) == len(children) and all(isinstance(k, str) for k in keys)
+    return dict(zip(keys, children, strict=True)) if named else children

@@ -1,0 +1,56 @@
+"""Opening a PyTorch file: the program in it, or why it holds none."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from importers.common.options import ImportOptions
+from importers.pytorch.export.archive import NeedsPickle, read_archive
+from importers.pytorch.format import file_kind
+from span.errors import InvalidModelError
+from span.extras import require
+from span.formats import detect_format
+
+_HEAD_BYTES = 512
+
+HOW_TO_EXPORT = """\
+  program = torch.export.export(model.eval(), (example_input,))
+  torch.export.save(program, "model.pt2")"""
+
+
+def open_model(path: Path, options: ImportOptions) -> Any:
+    """A `Program` read from a .pt2 file, or what torch loads where only torch can."""
+    found = detect_format(path).name
+    if found != "pytorch":
+        raise InvalidModelError(f"{path} is not a PyTorch model but one in the {found} format; open it with span.load")
+    with path.open("rb") as file:
+        kind = file_kind(path, file.read(_HEAD_BYTES))
+    if kind == "pickle":
+        raise InvalidModelError(
+            f"{path} is a state_dict or a pickled module from torch.save, and holds no graph. "
+            f"Build the model, load this file into it, and export it:\n{HOW_TO_EXPORT}"
+        )
+    if kind == "damaged":
+        raise InvalidModelError(f"{path} is a PyTorch archive that was cut off or damaged; download or save it again")
+    if kind == "script":
+        torch = require("torch", "Reading a TorchScript file")
+        return _load_with(lambda file: torch.jit.load(file, map_location="cpu"), path)
+    try:
+        return read_archive(path, mapped=options.mmap)
+    except NeedsPickle as reason:
+        if not options.trust:
+            raise InvalidModelError(
+                f"opening {path} would run Python from it, because {reason}. If you trust it, pass trust=True or --trust"
+            ) from None
+    return _load_with(require("torch", "Reading this .pt2 file").export.load, path)
+
+
+def _load_with(load: Any, path: Path) -> Any:
+    try:
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore")
+            return load(file)
+    except Exception as error:
+        cause = " ".join(str(error).strip().split("\n")[:2])
+        hint = " Import the library that registers this operator first." if "Unknown builtin op" in cause else ""
+        raise InvalidModelError(f"torch cannot load {path}: {cause}{hint}") from error

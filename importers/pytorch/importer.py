@@ -1,0 +1,163 @@
+"""`from_pytorch`: TorchScript and torch.export, as live objects or as files."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from importers.common.builder import Builder
+from importers.common.driver import Outputs, import_model
+from importers.common.nodes import Unsupported
+from importers.common.options import CustomConverter, ImportOptions, SharedKeywords
+from importers.pytorch.evaluation.attributes import LaterValues
+from importers.pytorch.evaluation.evaluator import Evaluator
+from importers.pytorch.export.decompositions import decompose, find_decomposition
+from importers.pytorch.export.graph import ExportNode, Program, UserInput
+from importers.pytorch.export.interpreter import convert_program, needs_converter
+from importers.pytorch.files import HOW_TO_EXPORT, open_model
+from importers.pytorch.input_infos import InputInfo, with_input_infos
+from importers.pytorch.nodes import TorchNode
+from importers.pytorch.table import aten
+from span.errors import InputError, InvalidModelError, UsageError
+from span.extras import require
+from span.ir.dtypes import Array
+from span.module import Module
+
+_Imported = tuple[Module, dict[str, Array]]
+
+
+def from_pytorch(
+    model: Any,
+    input_infos: Sequence[InputInfo] | None = None,
+    custom_convert_map: Mapping[str, CustomConverter] | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    **keywords: Unpack[SharedKeywords],
+) -> _Imported:
+    """Import a PyTorch model, and return the module with its weights by name.
+
+    `model` is a traced or scripted module, an `ExportedProgram`, the path of a .pt or .pt2 file, or an
+    `nn.Module`, which is exported with `example_inputs` and `dynamic_shapes`. `input_infos` names the
+    inputs in order, each as `(name, shape)` or `(name, (shape, dtype))`.
+    """
+    options = ImportOptions.of(custom_convert_map=custom_convert_map, **keywords)
+    names, options = with_input_infos(input_infos, options)
+    is_file = isinstance(model, str | os.PathLike)
+    title = Path(model).name if is_file else "the model"
+    if is_file:
+        model = open_model(Path(model), options)
+    if not isinstance(model, Program):
+        torch = require("torch", "Importing a PyTorch model")
+        if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            if dynamic_shapes is not None:
+                raise UsageError("dynamic_shapes is for torch.export; name a size in input_infos, as in ('batch', 3)")
+            return _import_script(model, names, example_inputs, options, title, copy=not is_file)
+        model = _read_exported(torch, model, example_inputs, dynamic_shapes)
+    elif example_inputs is not None or dynamic_shapes is not None:
+        raise UsageError("this program is already exported, so it takes no example_inputs or dynamic_shapes")
+    return _import_program(model, names, options, title)
+
+
+def _import_script(
+    model: Any, names: Sequence[str], examples: Any, options: ImportOptions, title: str, *, copy: bool
+) -> _Imported:
+    from importers.pytorch.script.model import ScriptModel
+
+    _warn_if_training(model)
+    script = ScriptModel(model, names, examples, copy_weights=copy)
+    return _import(script.convert, script.operator_nodes, options, title)
+
+
+def _import_program(program: Program, names: Sequence[str], options: ImportOptions, title: str) -> _Imported:
+    given = [item for item in program.inputs if isinstance(item, UserInput)]
+    if names and len(names) != len(given):
+        raise InputError(f"input_infos has {len(names)} entries, but the inputs are {[item.name for item in given]}")
+    renamed = {id(item): dataclasses.replace(item, name=name) for item, name in zip(given, names, strict=False)}
+    program = dataclasses.replace(program, inputs=[renamed.get(id(item), item) for item in program.inputs])
+    if training := next(filter(_trains, program.graph.all_nodes()), None):
+        warnings.warn(
+            f"the model was exported in training mode, as {training.name} shows; call eval() first", stacklevel=3
+        )
+    return _import(
+        lambda evaluator: convert_program(evaluator, program),
+        lambda: filter(needs_converter, program.graph.all_nodes()),
+        options,
+        title,
+    )
+
+
+def _import(
+    convert: Callable[[Evaluator], Outputs],
+    nodes: Callable[[], Iterable[TorchNode]],
+    options: ImportOptions,
+    title: str,
+) -> _Imported:
+    later_values: LaterValues = {}
+
+    def attempt(builder: Builder) -> Outputs:
+        try:
+            return convert(Evaluator(builder, later_values, decompose))
+        except Unsupported as reason:
+            raise InvalidModelError(f"cannot import {title}: {reason}") from None
+
+    return import_model("pytorch", aten, options, attempt, nodes=lambda: filter(_is_beyond_torch, nodes()), title=title)
+
+
+def _is_beyond_torch(node: TorchNode) -> bool:
+    """Whether neither a converter nor one of torch's decompositions covers the node."""
+    try:
+        return not aten.find(node) and not find_decomposition(node)
+    except Unsupported:
+        return True
+
+
+def _read_exported(torch: Any, model: Any, examples: Any, dynamic_shapes: Any) -> Program:
+    from importers.pytorch.export.live import read_program
+
+    if isinstance(model, torch.nn.Module):
+        model = _export(torch, model, examples, dynamic_shapes)
+    elif isinstance(model, Mapping):
+        raise InvalidModelError(
+            f"a state_dict holds weights but no graph. Load it into its model, and export that:\n{HOW_TO_EXPORT}"
+        )
+    elif not isinstance(model, torch.export.ExportedProgram):
+        raise UsageError(
+            f"expected a TorchScript module, an ExportedProgram, an nn.Module or a path, got {type(model).__name__}"
+        )
+    elif examples is not None or dynamic_shapes is not None:
+        raise UsageError("this program is already exported, so it takes no example_inputs or dynamic_shapes")
+    try:
+        return read_program(model)
+    except Unsupported as reason:
+        raise InvalidModelError(f"cannot import the model: {reason}") from None
+
+
+def _export(torch: Any, module: Any, examples: Any, dynamic_shapes: Any) -> Any:
+    if examples is None:
+        raise UsageError(
+            "an nn.Module has no graph until it is run. Pass example_inputs=(x,), or export it yourself:\n"
+            + HOW_TO_EXPORT
+        )
+    _warn_if_training(module)
+    examples = torch.utils._pytree.tree_map_only(np.ndarray, torch.tensor, examples)
+    kwargs = dict(examples) if isinstance(examples, Mapping) else {}
+    args = () if kwargs else tuple(examples) if isinstance(examples, list | tuple) else (examples,)
+    try:
+        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception as error:
+        raise InvalidModelError(f"torch.export cannot export this module: {error}") from error
+
+
+def _warn_if_training(model: Any) -> None:
+    if hasattr(model, "modules") and any(getattr(module, "training", False) for module in model.modules()):
+        warnings.warn("the module is in training mode, and is imported as it is; call eval() first", stacklevel=4)
+
+
+def _trains(node: ExportNode) -> bool:
+    given = node.arguments
+    return bool(given.get("train") and given.get("p")) or bool(given.get("training") and given.get("running_mean"))

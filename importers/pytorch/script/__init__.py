@@ -1,0 +1,1 @@
+"""TorchScript, traced or scripted."""

@@ -1,0 +1,85 @@
+"""Modules and other objects of a TorchScript program, and the values that they hold."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from importers.pytorch.dtypes import code_of_dtype, dtype_named, storage_key, to_array
+from importers.pytorch.evaluation.attributes import Attributes
+from importers.pytorch.evaluation.values import UNINITIALIZED, Dict, List, Number, Slot
+
+
+@dataclass(eq=False)
+class Object:
+    """One that the model holds has a `source` and a `path` from the root. One that it makes has only `slots`."""
+
+    source: Any = None
+    path: str = ""
+    slots: dict[str, Slot] = field(default_factory=dict)
+
+    @property
+    def is_module(self) -> bool:
+        return isinstance(self.source, torch._C.ScriptModule)
+
+    def child_path(self, name: str) -> str:
+        return f"{self.path}.{name}" if self.path else name
+
+    def read_source(self, name: str) -> Any:
+        return (
+            self.source.getattr(name) if isinstance(self.source, torch._C.ScriptObject) else getattr(self.source, name)
+        )
+
+
+class Loader:
+    """Brings torch's values into the program when it first asks for them."""
+
+    def __init__(self, attributes: Attributes, *, copy_weights: bool) -> None:
+        self._attributes = attributes
+        self._copy = copy_weights
+        # A module held under two names is one object, with one set of attributes.
+        self._first_paths: dict[Any, str] = {}
+
+    def slot(self, owner: Object, name: str) -> Slot:
+        if owner.source is None:
+            return owner.slots.setdefault(name, Slot(UNINITIALIZED, owner.slots[""].serial))
+        if name not in owner.slots:
+            home = self._first_paths.setdefault(_Identity(owner.source), owner.path)
+            path = f"{home}.{name}" if home else name
+            held = owner.read_source(name)
+            load: Callable[[], Any] = lambda: self.value(held, path)  # noqa: E731
+            is_module = isinstance(held, torch._C.ScriptModule)
+            owner.slots[name] = (
+                Slot(Object(held, owner.child_path(name)), 0) if is_module else self._attributes.slot(path, load)
+            )
+        return owner.slots[name]
+
+    def value(self, held: Any, name: str) -> Any:
+        if isinstance(held, torch.Tensor):
+            return self._attributes.weight(name, storage_key(held), lambda: to_array(held, copy=self._copy))
+        if isinstance(held, list | tuple):
+            items = tuple(self.value(item, f"{name}.{index}") for index, item in enumerate(held))
+            return List(items, 0) if isinstance(held, list) else items
+        if isinstance(held, dict):
+            return Dict({key: self.value(item, f"{name}.{key}") for key, item in held.items()}, 0)
+        if isinstance(held, torch.device):
+            return "cpu"
+        if isinstance(held, torch.dtype):
+            return code_of_dtype(dtype_named(held))
+        return held if isinstance(held, Number | str | enum.Enum | None) else Object(held, name)
+
+
+class _Identity:
+    """torch wraps an object anew at each look-up, and its `==` may be the model's own."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self._key = hash(source) if isinstance(source, torch._C.ScriptObject) else id(source)
+
+    def __hash__(self) -> int:
+        return self._key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._key == other._key
