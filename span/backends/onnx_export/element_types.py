@@ -26,7 +26,7 @@ _KERNELS = {
         # Its int32 kernels saturate, where the ops wrap.
         f"{_FLOATS} int64": "ReduceProd ReduceSum",
         f"{_FLOATS} int64 string": "Unique",
-        f"{_FLOATS} uint8": "MaxPool",
+        f"{_FLOATS} int8 uint8": "MaxPool",
         f"{_FLOAT32} int32 int64 uint8 bool": "NonZero",
         _WORDS: "CumSum Einsum MatMul Neg TopK",
         f"{_WORDS} uint8 string": "Where",

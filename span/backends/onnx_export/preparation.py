@@ -12,20 +12,34 @@ from span.ops.quantized import qdq_form
 from span.passes.constant_folding import fold_constants
 from span.passes.legalization import legalize
 from span.passes.patterns import is_call
-from span.passes.rewriting import Rewriter, rewrite
+from span.passes.rewriting import Rewriter, first_of, rewrite
 from span.passes.transposes import cancel_transposes
+
+_COMMUTE_WITH_DEQUANTIZE = frozenset({"expand_dims", "max_pool", "reshape", "slice", "squeeze", "transpose"})
 
 
 def prepare(mod: Module) -> Module:
     """Quantised ops in their QDQ form, channels first, and weights in the layout in which they are used."""
     mod = rewrite(mod, lambda expr, _: qdq_form(expr) if isinstance(expr, Call) else None, keep_types=False)
     mod = legalize(mod, _is_kept, consumer="ONNX export")
-    return rewrite(cancel_transposes(fold_constants(mod)), _keep_zeros_before_max_pool)
+    return rewrite(cancel_transposes(fold_constants(mod)), first_of(_dequantize_last, _keep_zeros_before_max_pool))
 
 
 def _is_kept(call: Call) -> bool:
     """What has neither an emitter nor a decomposition is reported when it is written."""
     return not call.attrs.get("channels_last") and (call.op.name in all_emitters() or call.op.decomposition is None)
+
+
+def _dequantize_last(call: Expr, _: Rewriter) -> Expr | None:
+    """Moves the integers rather than the floats. From opset 21, onnxruntime fails to load the other order for int8."""
+    if not isinstance(call, Call) or call.op.name not in _COMMUTE_WITH_DEQUANTIZE:
+        return None
+    if not is_call(source := call.args[0], "dequantize") or source.args[1].rank or source.args[2].rank:
+        return None
+    stored, scale, zero_point = source.args
+    if stored.dtype != np.int8 or (call.op.name == "max_pool" and not (concrete(scale) or 0) > 0):
+        return None
+    return ops.dequantize(Call(call.op, [stored, *call.args[1:]], call.attrs), scale, zero_point)
 
 
 def _keep_zeros_before_max_pool(pool: Expr, _: Rewriter) -> Expr | None:

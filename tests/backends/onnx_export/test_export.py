@@ -117,6 +117,17 @@ def test_a_channels_last_network_has_no_transposes_between_its_convolutions():
     assert "Transpose" not in emitted[convolutions[0] : convolutions[-1]]
 
 
+def test_a_plain_session_loads_int8_data_that_is_rearranged_as_floats():
+    def build(x):
+        real = ops.dequantize(x, span.const(0.05), span.const(3, "int8"))
+        return ops.exp(ops.max_pool(ops.reshape(real.mT, [1, 3, 5]), window=2))
+
+    stored = (X * 100).astype("int8")
+    mod = module_of(build, [stored])
+    session = onnxruntime.InferenceSession(checked_export(mod).SerializeToString())
+    assert_matches(session.run(None, {"x0": stored}), span.run(mod, [stored]))
+
+
 def test_a_tied_weight_is_stored_once():
     table = weight("table", 300, 5)
     tokens = np.array([[3, 1, 4]])
