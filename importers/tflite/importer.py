@@ -1,13 +1,13 @@
 """`from_tflite`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from importers.common.builder import Builder, Lessons
+from importers.common.builder import Builder
 from importers.common.driver import Outputs, import_model
 from importers.common.nodes import Unsupported
 from importers.common.options import CustomConverter, DTypes, ImportOptions, Shapes, SharedKeywords
@@ -18,6 +18,7 @@ from importers.tflite.history import History
 from importers.tflite.model import Model, Scales, Signature, Tensor
 from importers.tflite.nodes import Node
 from importers.tflite.tensor_data import dtype_of
+from span.collector import collector_paused
 from span.errors import ConversionError, InputError, UsageError
 from span.files import read_bytes
 from span.ir.dtypes import Array
@@ -25,6 +26,7 @@ from span.ir.expr import Expr
 from span.module import Module, Quantization, unique_names
 
 
+@collector_paused()
 def from_tflite(
     model: Any,
     shape_dict: Shapes | None = None,
@@ -42,20 +44,22 @@ def from_tflite(
     """
     settings = ImportOptions.of(shape=shape_dict, dtype=dtype_dict, custom_convert_map=custom_convert_map, **options)
     parsed = Model(_contents(model, settings.mmap))
-    entry, history = _signature(parsed, signature), History(parsed)
+    entry, title = _signature(parsed, signature), parsed.source.title
     results = entry.subgraph.outputs if not outputs else _selected(entry, outputs)
+    history = History(parsed, bytes(parsed.buffer(parsed.metadata.get("debug_metadata", 0))) if settings.spans else b"")
+    tries: list[Graphs] = []
 
     def convert(builder: Builder) -> Outputs:
+        tries.append(Graphs(parsed, history, builder))
         try:
-            return _main(Graphs(parsed, history, builder), entry, results)
+            return _main(tries[-1], entry, results)
         except Unsupported as reason:
-            raise ConversionError(f"{parsed.source.title} cannot be imported: {reason}") from None
+            raise ConversionError(f"{title} cannot be imported: {reason}") from None
 
-    def nodes() -> list[Node]:
-        graphs = Graphs(parsed, history, Builder(Node.framework, CONVERTERS, settings, Lessons()))
-        return list(graphs.nodes(entry.subgraph, results))
+    def nodes() -> Iterator[Node]:
+        return tries[-1].nodes(entry.subgraph, results)
 
-    return import_model(Node.framework, CONVERTERS, settings, convert, nodes=nodes, title=parsed.source.title)
+    return import_model(Node.framework, CONVERTERS, settings, convert, nodes=nodes, title=title, defer_origins=True)
 
 
 def _contents(model: Any, mapped: bool) -> Bytes:

@@ -69,7 +69,7 @@ def _plain(option: str, getter: Callable[[Any], Any], fields: Any) -> Any:
     value = getter(fields)
     if getter.__name__.endswith("AsNumpy"):
         return [] if isinstance(value, int) else value.tolist()
-    if option in _ENUM_OF_OPTION:
+    if option in _ENUM_OF_OPTION and isinstance(value, int):
         return enum_names(_ENUM_OF_OPTION[option]).get(value, str(value))
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 

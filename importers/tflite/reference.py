@@ -10,6 +10,7 @@ import numpy as np
 from importers.tflite.importer import _contents, _selected, _signature
 from importers.tflite.model import Model, Signature
 from importers.tflite.tensor_data import dtype_of
+from span.debug.nodes import exposable_nodes
 from span.debug.sources import Reference
 from span.extras import require
 from span.ir.dtypes import Array
@@ -59,11 +60,13 @@ def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[s
         value = np.asarray(interpreter.get_tensor(index, subgraph))
         return value.astype(str).astype(object) if value.dtype.kind in "SO" else value
 
+    wanted = exposable_nodes(mod)
+
     def exposed() -> Iterator[tuple[str, Value]]:
         for operator in entry.subgraph.operators:
             name = f"location: {operator.index}, output_name: {', '.join(result.name for result in operator.outputs)}"
-            for result in operator.outputs:
-                # Resources and empty tensors cannot be read.
+            for result in operator.outputs if name in wanted else ():
+                # An empty tensor cannot be read.
                 with contextlib.suppress(ValueError):
                     yield name, tensor(result.index)
 

@@ -5,6 +5,11 @@ import warnings
 import numpy as np
 import pytest
 
+import span
+from importers import from_tflite
+from importers.tflite.flatbuffer import Bytes
+from importers.tflite.model import Model
+
 litert = pytest.importorskip("ai_edge_litert.interpreter")
 
 KERNELS = {
@@ -43,3 +48,16 @@ class Reference:
     def tensor(self, index):
         value = np.asarray(self.interpreter.get_tensor(index))
         return value.astype(str).astype(object) if value.dtype.kind in "SO" else value
+
+
+def assert_inner_tensors_equal(content, calls):
+    """Every integer tensor of the main subgraph equals the reference kernels', over these calls in a row."""
+    graph = Model(Bytes(memoryview(content), "the model")).subgraph(0)
+    tensors = [tensor for operator in graph.operators for tensor in operator.outputs if "int" in tensor.type_name]
+    mod, _ = from_tflite(content, outputs=[tensor.label for tensor in tensors])
+    function, reference = span.create_executor("vm", mod).evaluate(), Reference(content, keep_inner=True)
+    for inputs in calls:
+        reference(inputs)
+        for tensor, actual in zip(tensors, function.outputs_for(inputs, {}), strict=True):
+            np.testing.assert_array_equal(actual, reference.tensor(tensor.index), tensor.label, strict=True)
+    assert tensors

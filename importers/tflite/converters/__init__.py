@@ -12,6 +12,7 @@ from importers.tflite.converters import (
     recurrent,
     reductions,
     shapes,
+    stablehlo,
 )
 from importers.tflite.converters.table import CONVERTERS
 
@@ -28,4 +29,5 @@ __all__ = [
     "recurrent",
     "reductions",
     "shapes",
+    "stablehlo",
 ]

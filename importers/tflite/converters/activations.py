@@ -20,14 +20,12 @@ from span.ops.quantized.fixed_point import round_away
 _RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 _UNARY: dict[str, tuple[Callable[[Expr], Expr], Function]] = {
     "ABS": (ops.abs, "abs"),
-    "COS": (ops.cos, "cos"),
     "ELU": (ops.elu, "elu"),
     "EXP": (ops.exp, "exp"),
     "HARD_SWISH": (ops.hard_swish, "hard_swish"),
     "LOG": (ops.log, "log"),
     "LOGISTIC": (ops.sigmoid, "sigmoid"),
     "RSQRT": (ops.rsqrt, "rsqrt"),
-    "SIN": (ops.sin, "sin"),
     "SQRT": (ops.sqrt, "sqrt"),
     "TANH": (ops.tanh, "tanh"),
 }

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from importers.common.nodes import Unsupported
-from importers.common.transposed_convolution import conv_transpose_to
+from importers.common.transposed_convolution import conv_transpose_to, transposed_cuts
 from importers.tflite.converters.activations import fused, fused_bounds
 from importers.tflite.converters.quantization import hybrid_weight, parameters
 from importers.tflite.converters.table import converter, plain

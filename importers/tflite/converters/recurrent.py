@@ -4,17 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from importers.common.nodes import Unsupported
-from importers.tflite.converters import integer_recurrent
+from importers.tflite.converters import integer_lstm
 from importers.tflite.converters.activations import fused
 from importers.tflite.converters.lstm_operands import CELL, FORGET, INPUT, OUTPUT, LstmOperands
 from importers.tflite.converters.quantization import hybrid_weight
 from importers.tflite.converters.table import converter
-from importers.tflite.nodes import Node
+from importers.tflite.nodes import Node, encoding_of
 from span import ops
-from span.ir.dtypes import is_float
-from span.ir.expr import Expr
-from span.ops.quantized import dynamic_fake_quantize
+from span.ir.dtypes import INT32, is_float
+from span.ir.expr import Expr, const
+from span.ops.quantized import dynamic_fake_quantize, quantized_linear
+from span.ops.quantized.encoding import stored
+from span.ops.quantized.fixed_point import rescale
 from span.ops.recurrent import recur
 
 _Step = Callable[..., Sequence[Expr]]
@@ -53,14 +57,14 @@ class _Layer:
     def run(self, step: _Step, projected: Expr, states: Sequence[int], time_major: bool | None, reverse: bool) -> Expr:
         """Steps through a sequence, or once if `time_major` is None, and keeps the last state."""
         batch = ops.size(projected, 1 if time_major else 0)
-        stored = [self.operands[at] for at in states]
-        initial = [state if state.rank == 2 else ops.reshape(state, [batch, -1]) for state in stored]
+        kept = [self.operands[at] for at in states]
+        initial = [state if state.rank == 2 else ops.reshape(state, [batch, -1]) for state in kept]
         if time_major is None:
             output, *_ = last = step(projected, *initial)
         else:
             output, *last = recur(step, ops.move_axis(projected, 0 if time_major else 1, 0), initial, reverse=reverse)
             output = ops.move_axis(output, 0, 0 if time_major else 1)
-        for at, old, new in zip(states, stored, last, strict=True):
+        for at, old, new in zip(states, kept, last, strict=True):
             self.node.graphs.update(self.node.input(at), new if old.rank == 2 else ops.reshape(new, ops.sizes(old)))
         return output
 
@@ -123,7 +127,7 @@ def lstm(
     if is_float(x.dtype):
         projected, step = _float_lstm(layer, at, x, None, cell_clip, proj_clip)
     else:
-        projected, step = integer_recurrent.lstm(node, operands, at, cell_clip, proj_clip)
+        projected, step = integer_lstm.cell(node, operands, at, cell_clip, proj_clip)
     return layer.run(step, projected, at.states, time_major if x.rank == 3 else None, reverse=False)
 
 
@@ -207,16 +211,24 @@ def svdf(
     *operands: Any, rank: int, fused_activation_function: str, asymmetric_quantize_inputs: bool, node: Node
 ) -> Expr:
     """Each filter remembers its latest responses, and weighs them over time. `rank` filters make an output."""
-    x, _, over_time, bias, state = operands
+    x, features, over_time, bias, state = operands
     layer = _Layer(node, operands, fused_activation_function, asymmetric_quantize_inputs)
     batch, (filters, memory) = ops.size(x, 0), ops.sizes(over_time)
-    latest = layer.dense([1])(x) if is_float(x.dtype) else integer_recurrent.svdf_features(node, operands)
-    older = ops.slice_axis(ops.reshape(state, [batch, filters, memory]), 2, 1)
-    history = ops.concat([older, ops.expand_dims(latest, axes=[2])], 2)
-    node.graphs.update(node.input(4), ops.reshape(history, ops.sizes(state)))
-    weighed = (
-        history * layer.real(2) if is_float(x.dtype) else ops.cast(history, "int32") * ops.cast(over_time, "int32")
-    )
-    total = ops.reduce_sum(ops.reshape(weighed, [batch, filters // rank, rank * memory]), axes=[2])
-    total = total if bias is None else total + bias
-    return _activated(total, layer.activation) if is_float(x.dtype) else integer_recurrent.svdf_result(node, total)
+
+    def respond(latest: Expr, weigh: Callable[[Expr], Expr]) -> Expr:
+        older = ops.slice_axis(ops.reshape(state, [batch, filters, memory]), 2, 1)
+        history = ops.concat([older, ops.expand_dims(latest, axes=[2])], 2)
+        node.graphs.update(node.input(4), ops.reshape(history, ops.sizes(state)))
+        total = ops.reduce_sum(ops.reshape(weigh(history), [batch, filters // rank, rank * memory]), axes=[2])
+        return total if bias is None else total + bias
+
+    if is_float(x.dtype):
+        return _activated(respond(layer.dense([1])(x), lambda history: history * layer.real(2)), layer.activation)
+    if state.dtype != np.int16:
+        raise Unsupported("an integer SVDF must have int16 state")
+    data, (feature_scale, _), (time_scale, _), (state_scale, _) = (encoding_of(node.input(at)) for at in (0, 1, 2, 4))
+    latest = quantized_linear(x, features, const(feature_scale), input=data, output=(state_scale, 0), dtype=np.int16)
+    total = respond(latest, lambda history: ops.cast(history, INT32) * ops.cast(over_time, INT32))
+    # The kernel leaves the fused ReLU to saturation.
+    scale, zero_point = encoding_of(node.output)
+    return stored(rescale(total, state_scale * time_scale / scale), zero_point, node.dtype)

@@ -22,8 +22,8 @@ from span.ops.quantized.tables import all_values, interpolate_int16, look_up, sa
 
 # "identity" with bounds is a ReLU. The gates' functions are those inside TFLite's integer LSTM.
 Function: TypeAlias = Literal[
-    "abs", "cos", "elu", "exp", "gate_sigmoid", "gate_tanh", "gelu", "gelu_tanh", "hard_swish", "identity",
-    "leaky_relu", "log", "rsqrt", "sigmoid", "sin", "sqrt", "tanh",
+    "abs", "elu", "exp", "gate_sigmoid", "gate_tanh", "gelu", "gelu_tanh", "hard_swish", "identity",
+    "leaky_relu", "log", "rsqrt", "sigmoid", "sqrt", "tanh",
 ]  # fmt: skip
 
 
@@ -79,19 +79,22 @@ def _rsqrt(x: Expr, at: _Setting) -> Expr:
     return el.where(el.greater(x, 0), fixed.multiply_split(inverse, fraction, exponent - 20), 512)
 
 
+def _sqrt(x: Expr, at: _Setting) -> Expr:
+    """This kernel truncates."""
+    return el.cast(el.sqrt(el.cast(el.maximum(x, 0), np.float32) * single(at.input)) / single(at.output), INT64)
+
+
 def _identity(x: Expr, at: _Setting) -> Expr:
-    return fixed.rescale(x, single(at.input) / single(at.output))
+    return fixed.rescale(x, double(at.input) / double(at.output))
 
 
 def _leaky_relu(x: Expr, at: _Setting) -> Expr:
-    below = fixed.rescale(x, single(at.input) * np.float32(at.alpha) / single(at.output))
+    below = fixed.rescale(x, double(at.input) * at.alpha / double(at.output))
     return el.where(el.less(x, 0), below, _identity(x, at))
 
 
 def _hard_swish(x: Expr, at: _Setting) -> Expr:
     """In 16-bit fixed point: x in the result's scale, times a ramp from 0 at -3 to 1 at 3."""
-    if at.dtype.itemsize == 2:
-        return _sampled(lambda value: value * np.clip(value + 3, 0, 6) / 6)(x, at)
     x, scale = x * 128, single(at.input) / 128
     fraction, exponent = fixed.split_multiplier(scale / np.float32(3 / 32768))
     ramp = fixed.multiply_fractions(fixed.shift_saturating(x, max(exponent - 1, 0), 16), fixed.shorten(fraction), 16)
@@ -103,10 +106,11 @@ def _hard_swish(x: Expr, at: _Setting) -> Expr:
 
 @functools.cache
 def _sigmoid_samples() -> Array:
-    """The sigmoid at multiples of 1/24, in 16 fractional bits, as the int16 kernels hold it."""
-    exact = 65536 / (1 + np.exp(-np.arange(513) / 48))
+    """The sigmoid at multiples of 1/24, in 16 fractional bits, each moved by half of the next midpoint's error."""
+    exact = 65536 / (1 + np.exp(-np.arange(511) / 48))
     ends, middles = exact[::2], exact[1::2]
-    return np.minimum(np.rint(ends[:-1] + (middles - (ends[:-1] + ends[1:]) / 2) / 2), 65535).astype(np.int64)
+    balanced = np.rint(ends[:-1] + (middles - (ends[:-1] + ends[1:]) / 2) / 2)
+    return np.append(balanced, 65535).astype(np.int64)
 
 
 def _sigmoid_of_magnitude(x: Expr, scale: float, bits: int, beyond: int) -> tuple[Expr, Expr]:
@@ -151,7 +155,6 @@ def _gate(function: Callable[[Expr, int], Expr]) -> _Formula:
 # Each function's exact formula, and its meaning in floats.
 _FUNCTIONS: dict[Function, tuple[_Formula, Callable[..., Expr]]] = {
     "abs": (lambda x, at: _identity(el.abs(x), at), el.abs),
-    "cos": (_sampled(functools.partial(_libm, np.cos)), el.cos),
     "elu": (_sampled(lambda x: np.where(x < 0, _libm(np.expm1, x), x)), activations.elu),
     "exp": (_sampled(functools.partial(_libm, np.exp)), el.exp),
     "gate_sigmoid": (_gate(sigmoid16), activations.sigmoid),
@@ -164,8 +167,7 @@ _FUNCTIONS: dict[Function, tuple[_Formula, Callable[..., Expr]]] = {
     "log": (_log, lambda x: el.log(el.maximum(x, 0))),
     "rsqrt": (_rsqrt, activations.rsqrt),
     "sigmoid": (_sigmoid, activations.sigmoid),
-    "sin": (_sampled(functools.partial(_libm, np.sin)), el.sin),
-    "sqrt": (_sampled(np.sqrt), el.sqrt),
+    "sqrt": (_sqrt, el.sqrt),
     "tanh": (_tanh, el.tanh),
 }
 
@@ -177,6 +179,8 @@ def quantized_activation(
     """`alpha` is the slope of "leaky_relu"."""
     if common_dtype(x, kinds=INTEGERS).itemsize > 2:
         raise ValueError("it takes integers of 8 or 16 bits")
+    if function == "hard_swish" and x.dtype.itemsize > 1:
+        raise ValueError("hard_swish takes 8 bits")
     if function.startswith("gate") and (x.dtype != np.int16 or not -15 <= round(math.log2(input[0])) <= -9):
         raise ValueError("a gate takes int16 with up to 6 integer bits")
     return x.tensor_type
@@ -192,5 +196,7 @@ def _expand(x: Expr, *, function: Function, alpha: float, input: Encoding, outpu
 
 
 @real_form(quantized_activation)
-def _in_floats(x: Expr, *, function: Function, alpha: float, input: Encoding) -> Expr:
+def _in_floats(x: Expr, *, function: Function, alpha: float, input: Encoding) -> Expr | None:
+    if function == "sqrt" or (x.dtype.itemsize > 1 and function not in ("abs", "identity", "leaky_relu")):
+        return None
     return _FUNCTIONS[function][1](real(x, input), **({"alpha": alpha} if function == "leaky_relu" else {}))

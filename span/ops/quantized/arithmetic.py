@@ -10,7 +10,7 @@ from span.ir.types import TensorType
 from span.ops import elementwise as el
 from span.ops.activations import prelu
 from span.ops.checks import INTEGERS, broadcast_shapes, common_dtype
-from span.ops.quantized.encoding import Bounds, Encoding, double, real, real_form, single, steps, stored, stored_type
+from span.ops.quantized.encoding import Bounds, Encoding, double, real, real_form, steps, stored, stored_type
 from span.ops.quantized.fixed_point import (
     Rounding,
     bit_length,
@@ -83,11 +83,11 @@ def _square(x: Expr) -> Expr:
 
 
 def _product(a: Expr, b: Expr, left: Encoding, right: Encoding, output: Encoding, _: int) -> Expr:
-    return rescale(a * b, single(left) * single(right) / single(output))
+    return rescale(a * b, double(left) * double(right) / double(output))
 
 
 def _quotient(a: Expr, b: Expr, left: Encoding, right: Encoding, output: Encoding, _: int) -> Expr:
-    fraction, exponent = split_multiplier(single(left) / (single(right) * single(output)))
+    fraction, exponent = split_multiplier(double(left) / (double(right) * double(output)))
     inverse, length = reciprocal(el.maximum(el.abs(b), 1))
     a = el.where(el.less(b, 0), -a, a)
     headroom = 31 - bit_length(el.maximum(a, -1 - a))
@@ -97,7 +97,7 @@ def _quotient(a: Expr, b: Expr, left: Encoding, right: Encoding, output: Encodin
 
 def _prelu(x: Expr, slope: Expr, left: Encoding, right: Encoding, output: Encoding, width: int) -> Expr:
     below = _product(x, slope, left, right, output, width)
-    return el.where(el.less(x, 0), below, rescale(x, single(left) / single(output)))
+    return el.where(el.less(x, 0), below, rescale(x, double(left) / double(output)))
 
 
 quantized_add = _binary("quantized_add", _additive(operator.add), operator.add)

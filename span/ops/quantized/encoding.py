@@ -15,8 +15,8 @@ from span.ops.activations import clip
 from span.ops.elementwise import cast
 from span.ops.quantization import dequantize, quantize
 
-_F = TypeVar("_F", bound=Callable[..., Expr])
-_real_forms: dict[str, Callable[..., Expr]] = {}
+_F = TypeVar("_F", bound=Callable[..., Expr | None])
+_real_forms: dict[str, Callable[..., Expr | None]] = {}
 
 
 def _encoding(given: Any, _: object) -> tuple[float, int]:
@@ -36,12 +36,12 @@ Bounds: TypeAlias = Annotated[
 
 
 def single(encoding: Encoding) -> np.float32:
-    """The scale, for a kernel that combines scales in float32. Which of them do decides the last bit."""
+    """The scale, for a kernel that computes with it in float32."""
     return np.float32(encoding[0])
 
 
 def double(encoding: Encoding) -> float:
-    """The scale, for a kernel that combines scales in float64."""
+    """The scale, for a kernel that combines scales in float64. The precision decides the last bit."""
     return float(single(encoding))
 
 
@@ -67,7 +67,10 @@ def real(x: Expr, encoding: Encoding) -> Expr:
 
 
 def real_form(op: Op[...]) -> Callable[[_F], _F]:
-    """Registers what `op` computes in floats. It gets the op's arguments, less those that encode the result."""
+    """Registers what `op` computes in floats. It gets the op's arguments, less those that encode the result.
+
+    It gives None where the integer kernel is itself an approximation, by more than a step.
+    """
 
     def register(form: _F) -> _F:
         _real_forms[op.name] = form
@@ -77,11 +80,16 @@ def real_form(op: Op[...]) -> Callable[[_F], _F]:
 
 
 def qdq_form(call: Call) -> Expr | None:
-    """A quantised op as dequantize, float op, quantize. None for other ops, and for results over 16 bits."""
+    """A quantised op as dequantize, float op, quantize.
+
+    None for other ops, for results over 16 bits, and wherever that form would not stay within a step.
+    """
     if call.op.name not in _real_forms or call.dtype.itemsize > 2:
         return None
     attrs = {name: value for name, value in call.attrs.items() if name not in ("output", "bounds", "dtype", "rounding")}
     result = _real_forms[call.op.name](*call.args, **attrs)
+    if result is None:
+        return None
     scale, zero_point = call.attrs.get("output") or call.attrs["input"]
     if bounds := call.attrs.get("bounds"):
         result = clip(result, (bounds[0] - zero_point) * scale, (bounds[1] - zero_point) * scale)

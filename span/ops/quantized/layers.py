@@ -19,7 +19,7 @@ from span.ops.convolution import conv, conv_transpose
 from span.ops.elementwise import cast
 from span.ops.matrices import linear, matmul
 from span.ops.quantization import dequantize
-from span.ops.quantized.encoding import Bounds, Encoding, double, real, real_form, single, steps, stored, stored_type
+from span.ops.quantized.encoding import Bounds, Encoding, double, real, real_form, steps, stored, stored_type
 from span.ops.quantized.fixed_point import Rounding, rescale
 from span.ops.windows import Padding, PerAxis
 
@@ -65,10 +65,8 @@ def _define_lowerings(quantized: Op[...], layer: Op[...], output_axis: int, **fi
             raise TypeCheckError(f"the weights' scales of {quantized.name} must be a constant")
         wide = _accumulator(x, weight)
         operands = steps(x, input[1], wide), steps(weight, weight_zero_point, wide), bias and cast(bias, wide)
-        # The older kernels, which are those for uint8, multiply the two scales in float32.
-        precision = np.float32 if x.dtype == np.uint8 and rounding == "twice" else np.float64
-        scales = weight_scale.data.astype(precision) * precision(single(input))
-        count = rescale(layer(*operands, **geometry, **fixed), scales.astype(np.float64) / double(output), rounding)
+        factor = double(input) * weight_scale.data.astype(np.float64) / double(output)
+        count = rescale(layer(*operands, **geometry, **fixed), factor, rounding)
         return stored(count, output[1], dtype or x.dtype, bounds)
 
     @real_form(quantized)
@@ -142,7 +140,7 @@ def quantized_matmul(
 @quantized_matmul.def_decomposition
 def _expand_matmul(a: Expr, b: Expr, *, left: Encoding, right: Encoding, output: Encoding, rounding: Rounding) -> Expr:
     total = steps(a, left[1], _accumulator(a, b)) @ steps(b, right[1], _accumulator(a, b))
-    return stored(rescale(total, float(single(left) * single(right)) / double(output), rounding), output[1], a.dtype)
+    return stored(rescale(total, double(left) * double(right) / double(output), rounding), output[1], a.dtype)
 
 
 real_form(quantized_matmul)(lambda a, b, *, left, right: real(a, left) @ real(b, right))

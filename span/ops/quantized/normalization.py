@@ -13,7 +13,7 @@ from span.ops import elementwise as el
 from span.ops.activations import clip, log_softmax, softmax
 from span.ops.checks import INTEGERS, common_dtype
 from span.ops.indexing import gather
-from span.ops.quantized.encoding import Encoding, double, real, real_form, single, steps, stored, stored_type
+from span.ops.quantized.encoding import Encoding, double, real, real_form, steps, stored, stored_type
 from span.ops.quantized.fixed_point import (
     bit_length,
     multiply_fractions,
@@ -47,10 +47,10 @@ def _row_sum(x: Expr) -> Expr:
 def _exponentials(scale: float) -> tuple[Array, Array]:
     """For each 8-bit distance below a row's maximum: the logit in Q5, and its exponential in Q0."""
     fraction, exponent = split_multiplier(min(scale * 2**26, 2**31 - 1))
-    distances = np.arange(256, dtype=np.int64)
-    logits = tabulate(lambda distance: multiply_split(-distance, fraction, exponent), distances)
-    powers = tabulate(lambda logit: exp_of_negative(el.maximum(logit, -(2**31)), 5), logits)
-    return logits, np.where(distances <= math.floor(31 * 2.0 ** (26 - exponent)), powers, 0)
+    within = np.arange(min(256, math.floor(31 * 2.0 ** (26 - exponent)) + 1), dtype=np.int64)
+    logits = tabulate(lambda distance: multiply_split(-distance, fraction, exponent), within)
+    powers, beyond = tabulate(lambda logit: exp_of_negative(logit, 5), logits), (0, 256 - len(within))
+    return np.pad(logits, beyond, constant_values=-(2**31)), np.pad(powers, beyond)
 
 
 @op()
@@ -65,7 +65,7 @@ def quantized_softmax(
 def _expand_softmax(x: Expr, *, beta: float, input: Encoding, output: Encoding, dtype: DType | None) -> Expr:
     dtype = dtype or x.dtype
     if x.dtype.itemsize == 2:
-        return stored(_softmax16(x, float(single(input) * np.float32(beta))), 0, dtype)
+        return stored(_softmax16(x, double(input) * beta), 0, dtype)
     powers = gather(const(_exponentials(beta * double(input))[1]), _below_maximum(x), axis=0)
     inverse, length = reciprocal(_row_sum(shift_ties_away(powers, 12)))
     count = shift_ties_away(multiply_fractions(powers, inverse), length + (11 - 8 * dtype.itemsize))
@@ -86,7 +86,9 @@ def _softmax16(x: Expr, scale: float) -> Expr:
 
 
 @real_form(quantized_softmax)
-def _softmax_in_floats(x: Expr, *, beta: float, input: Encoding) -> Expr:
+def _softmax_in_floats(x: Expr, *, beta: float, input: Encoding) -> Expr | None:
+    if x.dtype.itemsize > 1:
+        return None
     return softmax(real(x, input) if beta == 1 else real(x, input) * beta, axis=-1)
 
 

@@ -113,5 +113,7 @@ def _integer_taps(old: Size, new: Size, coordinates: _Coordinates) -> list[tuple
 
 
 @real_form(quantized_resize)
-def _resize_in_floats(x: Expr, sizes: Expr, *, coordinates: _Coordinates, input: Encoding) -> Expr:
+def _resize_in_floats(x: Expr, sizes: Expr, *, coordinates: _Coordinates, input: Encoding) -> Expr | None:
+    if x.dtype.kind != "u":
+        return None
     return resize(real(x, input), sizes, axes=[1, 2], mode="linear", coordinates=coordinates)

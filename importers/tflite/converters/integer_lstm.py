@@ -1,4 +1,4 @@
-"""The arithmetic of the integer LSTM and SVDF, whose kernels combine their scales in float32."""
+"""The arithmetic of the integer LSTM, whose kernel combines its scales in float32."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -33,8 +33,8 @@ def _rescaled(
     return q.requantize(x, input=(factor, 0), output=(1, zero_point), dtype=dtype, rounding=rounding)
 
 
-def _accumulated(x: Expr, tensor: Tensor, weight: Expr, bias: Expr | None = None) -> Expr:
-    return ops.linear(steps(x, encoding_of(tensor)[1], INT32), ops.cast(weight, INT32), bias)
+def _accumulated(x: Expr, zero_point: int, weight: Expr, bias: Expr | None) -> Expr:
+    return ops.linear(steps(x, zero_point, INT32), ops.cast(weight, INT32), bias)
 
 
 def _saturated(x: Expr) -> Expr:
@@ -58,7 +58,7 @@ def _layer_norm(x: Expr, weight: Expr, bias: Expr, scale: np.float32) -> Expr:
     return _saturated(rescale(affine, float(scale) * 2**12))
 
 
-def lstm(
+def cell(
     node: Node, operands: Sequence[Any], at: LstmOperands, cell_clip: float, proj_clip: float
 ) -> tuple[Expr, Callable[..., Sequence[Expr]]]:
     """The input's share of the gates, and the step, for int8 data and an int16 cell."""
@@ -67,6 +67,8 @@ def lstm(
     given = dict(enumerate(operands))
     gates = [gate for gate in GATES if given[at.weights[gate]] is not None]
     normalized = given.get(at.norms[FORGET]) is not None
+    if given[at.peepholes[OUTPUT]] is not None and operands[at.states[0]].shape != operands[at.states[1]].shape:
+        raise Unsupported("the integer kernel misreads its peepholes when a projection changes the width")
     data, state, hidden = node.input(0), node.input(at.states[0]), node.operator.intermediates[4]
     cell_scale = np.float32(2.0 ** round(math.log2(_scale(node.input(at.states[1])))))
 
@@ -75,15 +77,17 @@ def lstm(
         return _scale(node.input(weight)) * scale / target
 
     def product(x: Expr, tensor: Tensor, gate: int, weight: int, bias: Expr | None = None) -> Expr:
-        return _rescaled(_accumulated(x, tensor, given[weight], bias), factor(gate, weight, _scale(tensor)))
+        return _rescaled(
+            _accumulated(x, encoding_of(tensor)[1], given[weight], bias), factor(gate, weight, _scale(tensor))
+        )
 
     def step(from_input: Expr, h: Expr, c: Expr) -> list[Expr]:
         shares = dict(zip(gates, ops.split(from_input, len(gates), -1), strict=True))
 
-        def gate(name: int, cell: Expr) -> Expr:
+        def gate(name: int, memory: Expr) -> Expr:
             total: Expr = _saturated(shares[name] + product(h, state, name, at.recurrences[name]))
             if name in at.peepholes and (peephole := given[at.peepholes[name]]) is not None:
-                seen = _rescaled(cell * ops.cast(peephole, INT32), factor(name, at.peepholes[name], cell_scale))
+                seen = _rescaled(memory * ops.cast(peephole, INT32), factor(name, at.peepholes[name], cell_scale))
                 total = _saturated(total + seen)
             if normalized:
                 norm = at.norms[name]
@@ -98,9 +102,11 @@ def lstm(
         if limit := int(min(max(np.float32(cell_clip) / cell_scale, 0), 32767)):
             c = ops.clip(c, -limit, limit)
         leaving = gate(OUTPUT, c) * _activated(c, "gate_tanh", cell_scale)
-        h = _rescaled(leaving, _GATE_SCALE**2 / float(_scale(hidden)), np.int8, encoding_of(hidden)[1])
+        # Ahead of a projection the kernel negates the zero point, which moves where values saturate.
+        zero_point = encoding_of(hidden)[1] * (1 if given[at.projection] is None else -1)
+        h = _rescaled(leaving, _GATE_SCALE**2 / float(_scale(hidden)), np.int8, zero_point)
         if given[at.projection] is not None:
-            projected = _accumulated(h, hidden, given[at.projection], given[at.projection_bias])
+            projected = _accumulated(h, zero_point, given[at.projection], given[at.projection_bias])
             scale = _scale(node.input(at.projection)) * _scale(hidden) / _scale(state)
             h = _rescaled(projected, scale, np.int8, encoding_of(state)[1])
             if limit := int(min(max(np.float32(proj_clip) / _scale(node.output), 0), 127)):
@@ -110,17 +116,3 @@ def lstm(
     biases = {gate: None if normalized else given[at.biases[gate]] for gate in gates}
     parts = [product(operands[0], data, gate, at.weights[gate], biases[gate]) for gate in gates]
     return _saturated(ops.concat(parts, -1)), step
-
-
-def svdf_features(node: Node, operands: Sequence[Any]) -> Expr:
-    """The filters' latest responses, in the state's encoding."""
-    if operands[4].dtype != np.int16:
-        raise Unsupported("an integer SVDF must have int16 state")
-    factor = _scale(node.input(0)) * _scale(node.input(1)) / _scale(node.input(4))
-    return _rescaled(_accumulated(operands[0], node.input(0), operands[1]), factor, np.int16)
-
-
-def svdf_result(node: Node, total: Expr) -> Expr:
-    """The kernel leaves the fused ReLU to saturation."""
-    factor = _scale(node.input(4)) * _scale(node.input(2)) / _scale(node.output)
-    return _rescaled(total, factor, node.dtype, encoding_of(node.output)[1])

@@ -1,0 +1,113 @@
+"""The converter's `debug_metadata`: MLIR's locations, in the schema of TensorFlow's debug_metadata.fbs."""
+
+import itertools
+import re
+from typing import NamedTuple
+
+from importers.common.stacks import inside_model
+from importers.tflite.flatbuffer import Bytes, Table
+from span.errors import InvalidModelError
+from span.ir.spans import Frame, is_library_file
+
+_LOCATION = 1
+_CALL_SITE, _FILE_LINE, _FUSED, _NAME = 1, 2, 3, 4
+_MOST_LOCATIONS_EACH = 20_000
+_TRACER = re.compile(r"/(polymorphic_function|saved_model|lite/python)/|/func_graph\.py$")
+_KERAS = re.compile(r"keras/")
+
+
+class TracedNode(NamedTuple):
+    name: str
+    op_type: str
+    frames: tuple[Frame, ...]
+
+
+class _Location(NamedTuple):
+    kind: int
+    text: str = ""
+    numbers: tuple[int, ...] = ()
+
+
+class DebugMetadata:
+    """The metadata is an aid: where it is damaged, an operator just has no nodes."""
+
+    def __init__(self, data: bytes) -> None:
+        self._locations: list[_Location] = []
+        self._roots: list[list[tuple[int, ...]]] = []
+        try:
+            for conversion in Bytes(memoryview(data), "").table(0).tables(1)[:1]:
+                attributes = zip(conversion.numbers(1, "B"), conversion.tables(2), strict=False)
+                self._locations = [_read(table) if kind == _LOCATION else _Location(0) for kind, table in attributes]
+                self._roots = [[entry.numbers(0, "I") for entry in graph.tables(0)] for graph in conversion.tables(0)]
+        except InvalidModelError:
+            self._roots = []
+
+    def nodes(self, subgraph: int, operator: int) -> list[TracedNode]:
+        """By the indices that a subgraph and an operator give, which are not their positions."""
+        if not (0 <= subgraph < len(self._roots) and 0 <= operator < len(self._roots[subgraph])):
+            return []
+        found, op_type = [], ""
+        pending: list[tuple[int, int | None]] = [(root, None) for root in reversed(self._roots[subgraph][operator])]
+        for _ in range(_MOST_LOCATIONS_EACH):
+            if not pending:
+                break
+            index, caller = pending.pop()
+            location = self._at(index)
+            head = self._at(location.numbers[0]) if location.kind == _CALL_SITE else location
+            if head.kind == _NAME and head.text.endswith(":"):
+                op_type = head.text[:-1]
+            elif head.kind == _NAME:
+                name, inlined, _ = head.text.partition("@")
+                frames = self._stack(index)
+                frames = _after_callers(frames, self._stack(caller)) if inlined else frames
+                found.append(TracedNode(name, op_type, inside_model(frames, _is_tracer)))
+                op_type = ""
+            elif location.kind == _CALL_SITE:
+                pending.append((location.numbers[0], location.numbers[1]))
+            elif location.kind == _FUSED:
+                pending += [(part, caller) for part in reversed(location.numbers[:_MOST_LOCATIONS_EACH])]
+        return found
+
+    def _at(self, index: int) -> _Location:
+        return self._locations[index] if index < len(self._locations) else _Location(0)
+
+    def _stack(self, index: int | None) -> list[Frame]:
+        """Outermost first: TensorFlow writes its call sites the other way round from MLIR."""
+        frames, pending, seen = [], [] if index is None else [index], set()
+        while pending:
+            location = self._at(index := pending.pop())
+            if location.kind == _FILE_LINE:
+                frames.append(Frame(location.text, location.numbers[0]))
+            elif index not in seen:
+                seen.add(index)
+                pending += reversed(location.numbers)
+        return frames
+
+
+def _read(table: Table) -> _Location:
+    kind, fields = table.scalar(0, "B"), table.table(1)
+    if fields is None or kind not in (_CALL_SITE, _FILE_LINE, _FUSED, _NAME):
+        return _Location(0)
+    if kind == _FUSED:
+        return _Location(kind, "", fields.numbers(0, "I"))
+    if kind == _CALL_SITE:
+        return _Location(kind, "", (fields.scalar(0, "I"), fields.scalar(1, "I")))
+    return _Location(kind, fields.text(0), (fields.scalar(1, "I"),))
+
+
+def _is_tracer(frame: Frame) -> bool:
+    return _TRACER.search(frame.file.replace("\\", "/")) is not None
+
+
+def _after_callers(frames: list[Frame], wrapper: list[Frame]) -> list[Frame]:
+    """A SavedModel's stacks lack TensorFlow's tracing frames, so nothing marks where the model begins.
+
+    The stack of the signature that wraps the node shows the calls that saved the model. If the node
+    was traced by an earlier call, the first frame that differs made that call, and all up to Keras may have.
+    """
+    callers = list(itertools.takewhile(lambda frame: not _is_tracer(frame), wrapper))
+    shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(frames, callers, strict=False)))
+    if shared == len(callers) > 0:
+        return frames[shared:]
+    in_keras = (at for at, frame in enumerate(frames) if is_library_file(frame.file) and _KERAS.search(frame.file))
+    return frames[next(in_keras, shared + 1) :]
