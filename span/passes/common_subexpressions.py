@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from span.ir.dims import UNKNOWN, Dim
 from span.ir.dtypes import STRING
 from span.ir.equal import arrays_identical
 from span.ir.expr import Call, Constant, Expr, TupleGetItem
@@ -13,7 +14,7 @@ _COMMUTATIVE = frozenset({"add", "multiply", "equal", "not_equal", "logical_and"
 
 
 def merge_common_subexpressions(mod: Module) -> Module:
-    """Merge equal pure calls on equal operands. Constants are compared by value."""
+    """Merge equal pure calls on equal operands. Constants and symbolic sizes are compared by value."""
     return rewrite(mod, DuplicateMerger())
 
 
@@ -26,8 +27,10 @@ class DuplicateMerger:
         self._twins: dict[Constant, Constant] = {}
 
     def __call__(self, expr: Expr, rewriter: Rewriter) -> Expr | None:
-        if isinstance(expr, TupleGetItem):
-            computation: Hashable = (expr.tuple_value, expr.index)
+        if isinstance(expr, Call) and (sizes := _symbolic_value(expr)):
+            computation: Hashable = (expr.type, sizes)
+        elif isinstance(expr, TupleGetItem):
+            computation = (expr.tuple_value, expr.index)
         elif isinstance(expr, Call) and expr.op.pure:
             operands = tuple([self._twin(arg) if isinstance(arg, Constant) else arg for arg in expr.args])
             # By repr, which tells 0.0 from -0.0 and finds NaN equal to itself.
@@ -53,3 +56,9 @@ class DuplicateMerger:
             same = data.size <= LARGEST_KNOWN or arrays_identical(first.data, data)
             self._twins[constant] = first if same else constant
         return self._twins[constant]
+
+
+def _symbolic_value(call: Call) -> tuple[Dim, ...]:
+    """The elements, if each is a formula in the inputs' sizes. It does not matter how they were computed."""
+    sizes = tuple(call.known.flat) if call.known is not None and call.known.dtype == object else ()
+    return () if any(size is UNKNOWN for size in sizes) else sizes

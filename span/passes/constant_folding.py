@@ -18,6 +18,7 @@ from span.passes.rewriting import Rewriter, first_of, rewrite
 
 # A constant this small costs about as much as the call that would compute it.
 _FREE_BYTES = 1024
+_MOST_CHANNELS = 16_384
 _FOLDED = ".folded"
 
 
@@ -51,7 +52,14 @@ def fold(expr: Expr, rewriter: Rewriter) -> Expr | None:
 
 def allowance(constants: Iterable[Constant], rewriter: Rewriter) -> float:
     """The bytes that may be spent on replacing these uses of constants. A shared one lends only its share."""
-    return max(_FREE_BYTES, sum(constant.data.nbytes / rewriter.uses(constant) for constant in constants))
+    return max(_FREE_BYTES, sum(_share(constant, rewriter) for constant in constants))
+
+
+def _share(constant: Constant, rewriter: Rewriter) -> float:
+    data = constant.data
+    # A value for each channel is tiny beside the layer that it belongs to, however often it is copied.
+    per_channel = data.size == max(data.shape, default=1) <= _MOST_CHANNELS
+    return data.nbytes / (1 if per_channel else rewriter.uses(constant))
 
 
 def derived_constant(data: Array, sources: Iterable[Constant]) -> Constant:
@@ -65,7 +73,7 @@ def _value_of(call: Call) -> Value | None:
     try:
         with np.errstate(all="ignore"):
             return _evaluate(call, {})
-    except (ArithmeticError, LookupError, TypeError, ValueError, SpanError, NotImplementedError):
+    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, SpanError, NotImplementedError):
         # It is an error only if it is ever run, and is reported then.
         return None
 

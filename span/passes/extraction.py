@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 
 from span.collector import collector_paused
@@ -13,7 +14,10 @@ from span.ir.types import TensorType, Type
 from span.ir.visit import inherit_span, local_exprs, substitute, walk
 from span.module import Module, unique_names
 from span.passes.lineage import Lineage
+from span.passes.weights import Recapturer
 from span.provenance.search import absorbed_spans, find
+
+_NUMBERED = re.compile(r"(.+):([0-9]{1,9})")
 
 
 @collector_paused()
@@ -21,9 +25,10 @@ def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[
     """The part of `mod` that computes `outputs` from `inputs`, with its spans.
 
     Each name is that of a node, an input or an output, or anything else that `find` takes, and
-    stands for the values that it yields. Inputs of `mod` that the part still needs follow the named
-    ones, and so does its state, which stays state only if no input is named. By default the outputs
-    are those of `mod`.
+    stands for the values that it yields; `name:1` is the second of them.
+
+    Inputs of `mod` that the part still needs follow the named ones, and so does its state, which
+    stays state only if no input is named. By default the outputs are those of `mod`.
     """
     if not isinstance(mod, Module):
         raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
@@ -52,7 +57,7 @@ def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[
     inherit_span(joined, last and Span("outputs", (last,)), since)
     main = Function(params.values(), substitute(joined, dict(params)))
     names = {*(name for name, _ in results), *(param.name for param in main.params)}
-    return Module(
+    part = Module(
         main,
         output_names=[name for name, _ in results],
         state=mod.state if stateful else {},
@@ -60,6 +65,7 @@ def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[
         quantization={name: scale for name, scale in mod.quantization.items() if name in names},
         absorbed=Lineage(mod.absorbed).table(walk([main])),
     )
+    return part.transform(Recapturer()) if any(isinstance(value, Constant) for value in cuts) else part
 
 
 class _Finder:
@@ -80,7 +86,9 @@ class _Finder:
         for name in [names] if isinstance(names, str) else names:
             if not isinstance(name, str):
                 raise UsageError(f"expected the name of a node, got {name!r}")
-            values = [field for value in self._values(name) for field in _fields(value)]
+            values = self._values(name) or self._numbered_value(name)
+            if not values:
+                raise UsageError(f"the module has no node {name!r}; {self._hint(name)}")
             named += [(name if len(values) == 1 else f"{name}:{index}", value) for index, value in enumerate(values)]
         return named
 
@@ -89,17 +97,22 @@ class _Finder:
         if real in self._inputs:
             return [self._inputs[real]]
         if real in self.outputs:
-            return [self.outputs[real]]
+            return _fields(self.outputs[real])
         found = [expr for expr in self._exprs if any(span.source_name == name for span in self._spans(expr))]
         if not found:
             found = self._mod.find(name)
             self._refuse_fused(name, self._yielded(found))
-        if not found:
-            known = {span.source_name for expr in self._exprs for span in self._spans(expr)} | self.outputs.keys()
-            close = difflib.get_close_matches(name, known)
-            hint = f"did you mean {' or '.join(map(repr, close))}?" if close else "`span show` lists the names"
-            raise UsageError(f"the module has no node {name!r}; {hint}")
-        return self._yielded(found)
+        return [field for value in self._yielded(found) for field in _fields(value)]
+
+    def _numbered_value(self, name: str) -> list[Expr]:
+        """`name:1` is the second of the values that `name` stands for."""
+        match = _NUMBERED.fullmatch(name)
+        return self._values(match[1])[int(match[2]) :][:1] if match else []
+
+    def _hint(self, name: str) -> str:
+        known = {span.source_name for expr in self._exprs for span in self._spans(expr)} | self.outputs.keys()
+        close = sorted(other for other in known if name in other)[:3] or difflib.get_close_matches(name, known)
+        return f"did you mean {' or '.join(map(repr, close))}?" if close else "`span show` lists the names"
 
     def _spans(self, expr: Expr) -> list[Span]:
         return [] if expr.span is None else [expr.span, *self._absorbed.get(expr, ())]

@@ -20,7 +20,9 @@ Perm: TypeAlias = tuple[int, ...]
 _REDUCTIONS = frozenset(
     {"argmax", "argmin", "variance"} | {f"reduce_{how}" for how in ("all", "any", "max", "mean", "min", "prod", "sum")}
 )
-_ALONG_NAMED_AXES = frozenset({"batch_norm", "cumprod", "cumsum", "log_softmax", "resize", "slice", "softmax", "split"})
+_ALONG_NAMED_AXES = frozenset(
+    {"batch_norm", "cumprod", "cumsum", "dynamic_fake_quantize", "log_softmax", "resize", "slice", "softmax", "split"}
+)
 # How many operands after the first hold an element for each axis.
 _PER_AXIS_OPERANDS = {"pad": 2, "tile": 1}
 

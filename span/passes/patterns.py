@@ -19,6 +19,13 @@ def either_order(call: Call) -> tuple[tuple[Expr, Expr], tuple[Expr, Expr]]:
     return (left, right), (right, left)
 
 
+def kept_axes(expr: Expr, reduction: str, x: Expr) -> tuple[int, ...] | None:
+    """The axes, if `expr` is that reduction of `x` and keeps them."""
+    if is_call(expr, reduction) and expr.args[0] is x and expr.attrs["keepdims"] and not expr.attrs.get("correction"):
+        return tuple(expr.attrs["axes"])
+    return None
+
+
 def scalar_value(expr: Expr) -> float | None:
     """The value of a real tensor that is known to be one element."""
     value = concrete(expr)

@@ -159,3 +159,16 @@ def _element_of_stack(call: Call) -> Expr | None:
     if not is_call(stack, "stack") or stack.attrs["axis"] != call.attrs["axis"] or index is None or index.ndim:
         return None
     return stack.args[int(index)] if -len(stack.args) <= index < len(stack.args) else None
+
+
+@_identity("gather")
+def _element_of_shape(call: Call) -> Expr | None:
+    """Reads one size straight from the tensor, also where the shape was first reordered."""
+    vector, index = call.args[0], concrete(call.args[1])
+    if index is None or vector.rank != 1 or not isinstance(length := vector.shape[0], int):
+        return None
+    if not all(-length <= position < length for position in index.reshape(-1).tolist()):
+        return None
+    if is_call(vector, "gather") and (order := concrete(vector.args[1])) is not None and order.ndim == 1:
+        return Call(call.op, [vector.args[0], Constant(order[index])], call.attrs)
+    return Call("dim", vector.args, {"axis": int(index)}) if is_call(vector, "shape_of") and not index.ndim else None

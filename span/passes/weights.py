@@ -14,15 +14,19 @@ from span.passes.dead_code import use_constants_directly
 from span.passes.rewriting import rewrite
 
 
-class _Lifter(ExprMutator):
+class Recapturer(ExprMutator):
+    """Passes to each branch and loop the variables that took the place of its constants."""
+
+    def visit_expr(self, expr: Expr) -> Expr:
+        return recapture(expr) if isinstance(expr, Control) else expr
+
+
+class _Lifter(Recapturer):
     def __init__(self, variables: Mapping[Constant, Var]) -> None:
         self._variables = variables
 
     def visit_constant(self, constant: Constant) -> Expr:
         return self._variables.get(constant, constant)
-
-    def visit_expr(self, expr: Expr) -> Expr:
-        return recapture(expr) if isinstance(expr, Control) else expr
 
 
 def lift_params(mod: Module) -> tuple[Module, dict[str, Array]]:

@@ -69,10 +69,8 @@ class Printer:
     def _computation(self, expr: Expr) -> str:
         operands = [self._reference(operand) for operand in expr.operands]
         match expr:
-            case Call(op=op, attrs=attrs):
-                usual = {f"{key}={format_attribute(value)}" for key, value in op.defaults.items()}
-                given = (f"{key}={format_attribute(value)}" for key, value in attrs.items())
-                attributes = [text for text in given if text not in usual]
+            case Call(op=op):
+                attributes = [f"{key}={format_attribute(value)}" for key, value in op.telling_attrs(expr).items()]
                 return f"{format_name(op.name)}({', '.join(operands + attributes)})"
             case Tuple():
                 return f"({operands[0]},)" if len(operands) == 1 else f"({', '.join(operands)})"

@@ -34,3 +34,12 @@ def test_functions_share_no_value():
 
     mod = module(*ops.cond(tensor("flag", dtype="bool"), ones, ones), *ones())
     assert merge_common_subexpressions(mod) is mod
+
+
+def test_equal_symbolic_sizes_are_read_once_but_unknown_ones_are_not_equal():
+    x = tensor("x", "batch", 3)
+    twice = [ops.size(x, 0) * 2, ops.size(ops.concat([x, x]), 0)]
+    unknown = [ops.shape_of(ops.nonzero(ops.relu(side))) for side in (x, -x)]
+    fields = check_pass(merge_common_subexpressions, module(*twice, *unknown)).main.body.fields
+    assert fields[0] is fields[1]
+    assert fields[2] is not fields[3]

@@ -52,6 +52,12 @@ def test_what_is_left_to_be_computed(build):
     assert fold_constants(mod) is mod
 
 
+def test_a_shared_vector_folds_into_each_of_its_users():
+    shared, x = weight("variance", 2048), tensor("x", 2048)
+    result = check_pass(fold_constants, module(x * ops.exp(shared), x * ops.sin(shared), x * shared))
+    assert op_names(result) == ["multiply"] * 3
+
+
 def test_a_tied_weight_is_not_stored_twice():
     table = weight("table", 60, 20)
     mod = module(ops.gather(table, tensor("ids", 3, dtype="int64"), axis=0) @ table.mT)

@@ -40,6 +40,7 @@ def test_an_input_that_is_still_needed_follows_the_named_ones(mod):
 def test_a_node_with_several_results_gives_each_in_order(mod):
     expected = {"halves:0": span.TensorType(("batch", 2)), "halves:1": span.TensorType(("batch", 4))}
     assert span.extract(mod, ["scale"], ["halves"]).outputs == expected
+    assert span.extract(mod, ["scale"], ["halves:1"]).outputs == {"halves:1": expected["halves:1"]}
     assert list(span.extract(mod, ["halves", "fc1"], None).inputs.items())[:2] == list(expected.items())
 
 
@@ -60,6 +61,14 @@ def test_a_part_of_a_loop_body():
     assert op_names(span.extract(whole, [], ["grow"])) == ["exp"]
     with pytest.raises(span.UsageError, match="inside a branch or a loop"):
         span.extract(whole, ["grow"], [])
+
+
+def test_a_weight_that_a_branch_uses_can_become_an_input():
+    shared = weight("w", 3)
+    whole = module(
+        *ops.cond(ops.less(ops.reduce_sum(shared * tensor("x", 3)), 9.0), lambda: [-shared], lambda: [shared])
+    )
+    assert_matches(span.run(span.extract(whole, ["w"]), [sample(3), sample(3)]), [-sample(3)])
 
 
 def test_state_stays_state_unless_an_input_is_named():

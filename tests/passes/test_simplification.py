@@ -26,6 +26,10 @@ CASES = {
     "no padding": (lambda x: ops.tile(ops.pad(x, [0] * 3, [0] * 3), [1, 1, 1]), []),
     "empty part": (lambda x: ops.concat([x, ops.slice_axis(x, 1, 0, 0)], 1), []),
     "one part": (lambda x: ops.split(x, [3], 1)[0], []),
+    "one size of a reordered shape": (
+        lambda x: ops.select(ops.gather(ops.shape_of(x), span.const([2, 0]), axis=0), 0, -1),
+        ["dim"],
+    ),
     "element of a stack": (lambda x: ops.select(ops.stack([x, ops.exp(x)], 1), 1, -1), ["exp"]),
 }
 

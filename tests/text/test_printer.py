@@ -10,9 +10,8 @@ state %total: Tensor[(2,), float32] = Tensor[(2,), float32]([0.25, -1.0])
 def @main(%image: Tensor[(batch, 2, height, 3), int8], %total: Tensor[(2,), float32]) -> \
 (Tensor[(batch, 1, floordiv(height + 1, 2), 3), float32], Tensor[(2,), float32]) {
   %0 = dequantize(%image, 0.5, int8(-1)) /* real @ block.py:12 */;
-  %1 = conv(%0, $conv.weight, strides=[2, 1], padding=[[1, 1], [1, 1]], dilations=[1, 1]) \
-/* norm @ block.py:16 + conv */;
-  %2 = reduce_sum(%total, axes=[0]) /* act_PART_0 @ block.py:17 */;
+  %1 = conv(%0, $conv.weight, strides=[2, 1], padding=[[1, 1], [1, 1]]) /* norm @ block.py:16 + conv */;
+  %2 = reduce_sum(%total) /* act_PART_0 @ block.py:17 */;
   %3 = add(%1, %2) /* act_PART_1 @ block.py:17 */;
   %4 = relu(%3) /* act @ block.py:17 */;
   %5 = multiply(%total, 2.0) /* outputs_PART_0 @ block.py:18 */;
