@@ -6,6 +6,7 @@ A session cannot fetch from inside a function, so the calls that the outputs nee
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +50,14 @@ def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[s
     outputs = [cuts.get(name, name) for name in outputs]
     needed = flat.needed_for(outputs)
     names = exposable_nodes(mod)
+    stored = {node.name: flat.variables[node.name].load() for node in needed if node.name in flat.variables}
 
-    with tf.Graph().as_default() as graph, _v1.Session() as session:
+    as_written = _v1.ConfigProto()
+    as_written.graph_options.rewrite_options.disable_meta_optimizer = True
+    with tf.Graph().as_default() as graph, _v1.Session(config=as_written) as session:
         tf.graph_util.import_graph_def(flat.graph_def(needed), name="")
-        for node in needed:
-            if (stored := flat.variables.get(node.name)) is not None:
-                session.run(*_assignment(graph.get_tensor_by_name(f"{node.name}:0"), stored.load()))
+        assigned = [_assignment(graph, node.name, stored[node.name]) for node in needed if node.name in stored]
+        session.run([op for op, _ in assigned], dict(feed for _, feed in assigned))
         in_loops = _inside_loops(needed)
         exposed = [
             (flat.own_names[node.name], result)
@@ -132,6 +135,13 @@ class _FlatGraph:
                 node.attr["value"].tensor.tensor_content = bytes(content)
         return graph
 
+    @cached_property
+    def _library(self) -> Any:
+        """A graph that knows the functions, which those that call others need in order to be unfolded."""
+        with tf.Graph().as_default() as graph:
+            tf.graph_util.import_graph_def(self.graph_def([]), name="")
+        return graph
+
     def _add(self, original: Proto, prefix: str) -> Proto:
         node = self._nodes[prefix + original.name] = _v1.NodeDef()
         node.CopyFrom(original)
@@ -154,7 +164,8 @@ class _FlatGraph:
     def _inline(self, call: Proto) -> None:
         """Add the function's nodes, and turn the call into one that passes their results on."""
         function = self._functions[call.attr["f"].func.name]
-        body, flat_names = function_def_to_graph_def(function)
+        with self._library.as_default():
+            body, flat_names = function_def_to_graph_def(function)
         prefix = f"{call.name}/inlined/"
         nodes = {node.name: self._add(node, prefix) for node in body.node}
         waits = [name for name in call.input if name.startswith("^")]
@@ -170,11 +181,12 @@ class _FlatGraph:
             call.attr["T"].list.type.extend(result.type for result in function.signature.output_arg)
 
 
-def _assignment(variable: Any, value: Array) -> tuple[Any, dict[Any, Array]]:
-    given = _v1.placeholder(tf.as_dtype(value.dtype))
+def _assignment(graph: Any, name: str, value: Array) -> tuple[Any, tuple[Any, Array]]:
+    """The op that sets a variable, and what to feed it."""
+    variable, given = graph.get_tensor_by_name(f"{name}:0"), _v1.placeholder(tf.as_dtype(value.dtype))
     if variable.dtype == tf.resource:
-        return tf.raw_ops.AssignVariableOp(resource=variable, value=given), {given: value}
-    return tf.raw_ops.Assign(ref=variable, value=given, validate_shape=False).op, {given: value}
+        return tf.raw_ops.AssignVariableOp(resource=variable, value=given), (given, value)
+    return tf.raw_ops.Assign(ref=variable, value=given, validate_shape=False).op, (given, value)
 
 
 def _inside_loops(nodes: Iterable[Proto]) -> set[str]:

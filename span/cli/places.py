@@ -5,7 +5,7 @@ from typing import Any
 from span.ir.spans import Span
 from span.quoting import printable
 
-_LONGEST_NAME = 60
+_LONGEST_NAME = 48
 
 
 def name_of(span: Span | None, fallback: str = "") -> str:

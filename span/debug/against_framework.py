@@ -30,6 +30,9 @@ from span.quoting import printable
 _LAYER = 1e-4
 # One layer of floats over integers, where a tie may round the other way.
 _HYBRID_LAYER = 3e-2
+# Runtimes approximate these to an absolute error, which is a large relative one in their tails.
+_SATURATING = frozenset({"sigmoid", "tanh", "erf", "gelu", "silu", "softplus", "elu"})
+_TAIL_ERROR = 1e-6
 _CANDIDATES = 4
 _LARGEST_REGION = 200
 
@@ -86,7 +89,7 @@ class _Check:
             if name in self.trace.outputs:
                 encoding = mod.quantization.get(name)
                 ours, expected = joined(self.trace.values[self.trace.outputs[name]]), joined(theirs)
-                steps = OUTPUT_STEPS * float(np.max(encoding.scale)) if encoding else 0.0
+                steps = OUTPUT_STEPS * float(np.max(encoding.scale)) if encoding else _slack(self.trace.outputs[name])
                 actual = dequantized(ours, encoding) if ours.shape == expected.shape else None
                 yield output_row(name, name, actual, dequantized(expected, encoding), self.precision.model, steps)
 
@@ -171,7 +174,11 @@ class _Check:
                 note = f"dtype {dtype_name(value.dtype)}, but the framework gives {dtype_name(expected.dtype)}"
             elif any(earlier.label.startswith("random") for earlier in region):
                 verdict, note = "affected", "it is drawn at random"
-            elif self._agrees(value, expected) or added.noise <= self._noise(step, region, value):
+            elif (
+                added.max_abs <= _slack(step)
+                or self._agrees(value, expected)
+                or added.noise <= self._noise(step, region, value)
+            ):
                 verdict = "rounding" if found.max_abs else "equal"
         return Row(expr.span, None, verdict, value.shape, expected.shape, *figures(found), added.rms, note, expr)
 
@@ -179,3 +186,7 @@ class _Check:
         return rounding_noise(
             region, lambda other: value if other is step else self._value(other), self.precision.rounding
         )
+
+
+def _slack(step: Step) -> float:
+    return _TAIL_ERROR if step.root.label in _SATURATING else 0.0

@@ -115,14 +115,10 @@ def _left_over(which: str, mod: Module, paired: Sequence[str]) -> list[str]:
     return [f"these outputs of the {which} model have no counterpart: {', '.join(left)}"] if left else []
 
 
-def _producer(step: Step) -> Step:
-    """A dequantised value belongs to the node that made the integers."""
-    return step.operands[0] if step.label == "dequantize" and step.operands[0].varies else step
-
-
 def _paired_steps(pairing: Pairing) -> set[Step]:
-    paired = {step for trace in (pairing.leader, pairing.follower) for step in trace.steps if pairing.is_paired(step)}
-    return paired | set(map(_producer, paired))
+    steps = [*pairing.leader.steps, *pairing.follower.steps]
+    roots = {step.producer.root for step in steps if pairing.is_paired(step)}
+    return {step for step in steps if step.root in roots or pairing.is_paired(step)}
 
 
 def _rows(pairing: Pairing, faults: Sequence[Pair]) -> Iterator[tuple[Hashable, Row]]:
@@ -134,14 +130,14 @@ def _rows(pairing: Pairing, faults: Sequence[Pair]) -> Iterator[tuple[Hashable, 
         if pair.step not in faulty
         and pairing.is_checkpoint(pair)
         and (pair.step.is_result or pair.partner.is_result or pair.imposed or pair.step.label == "dequantize")
-        and not (isinstance(_producer(pair.step).expr, Var) and isinstance(_producer(pair.partner).expr, Var))
+        and not (isinstance(pair.step.producer.expr, Var) and isinstance(pair.partner.producer.expr, Var))
     ]
 
     def sides(pair: Pair) -> tuple[Step, Step]:
         return (pair.step, pair.partner) if pairing.swapped else (pair.partner, pair.step)
 
     def result(step: Step) -> Expr:
-        expr = _producer(step).expr
+        expr = step.producer.expr
         return named.get(node_of(expr), expr)
 
     for pair in sorted([*shown, *faults], key=lambda pair: [step.index for step in sides(pair)]):

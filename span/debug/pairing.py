@@ -178,7 +178,8 @@ class Pairing:
 
     def namesakes(self, step: Step) -> list[Step]:
         """The leader's results for the source nodes that `step` stands for."""
-        origins = step.expr.span.origins if step.expr.span and step.is_result else ()
+        span = step.producer.expr.span
+        origins = span.origins if span and step.producer.is_result else ()
         return [found for origin in origins[:_MEMBERS] for found in self._by_name.get(origin.node, ())[:2]]
 
     def _follows(self, step: Step) -> bool:
@@ -227,12 +228,13 @@ class Pairing:
             if root.fingerprint is not None and root.fingerprint.size == summary.size
         }
         close = [root for root, distance in distances.items() if distance <= self.precision.layer]
-        close.sort(key=lambda root: (distances[root], -kinship(root.expr, step.expr), self.is_paired(root)))
+        close.sort(key=lambda root: (distances[root], -kinship(root.expr, step.producer.expr), self.is_paired(root)))
         del close[_CANDIDATES:]
         if step.label == "dequantize":
             # Saturation changes a fingerprint, so position has to stand in for it.
             anchors = self.anchors(self.region(step, _REACH))
-            placed = [*anchors, *self.onward(anchors)]
+            twins = [self.pairs[user].partner.root for user in step.operands[0].users[:_MEMBERS] if user in self.pairs]
+            placed = [*twins, *anchors, *self.onward(anchors)]
             close += [root for root in placed if root.fingerprint and root.fingerprint.size == summary.size][:_MEMBERS]
         return [root for root in dict.fromkeys(close) if self.can_pair(root)]
 
@@ -240,7 +242,11 @@ class Pairing:
         """Of the steps that hold the root's elements, the one most like `step`, with its layout and error."""
 
         def unlikeness(member: Step) -> Sequence[int]:
-            return -kinship(member.expr, step.expr), member.label != step.label, member.shape != step.shape
+            return (
+                -kinship(member.expr, step.producer.expr),
+                member.label != step.label,
+                member.shape != step.producer.shape,
+            )
 
         tried = []
         for member in sorted(self._members[root], key=unlikeness):
@@ -259,5 +265,5 @@ class Pairing:
         low, high = ((bound - int(zero_point.item())) * unit for bound in integer_range(stored.dtype))
         clipped = np.clip(expected.astype(np.float32), low, high)
         share = float(np.mean(np.abs(clipped - expected.astype(np.float32)) > unit))
-        note = f"{share:.1%} of the values lie outside the quantised range [{low:.4g}, {high:.4g}]" if share else ""
+        note = f"clips {share * 100:.2g}% of its values to [{low:.4g}, {high:.4g}]" if share else ""
         return np.clip(value.astype(np.float32), clipped - unit, clipped + unit), note

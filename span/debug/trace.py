@@ -19,12 +19,13 @@ from span.debug.measures import Fingerprint, errors, fingerprint, is_numeric
 from span.debug.nodes import is_result
 from span.debug.store import Store
 from span.errors import UsageError
-from span.ir.dtypes import Array, kind
-from span.ir.expr import Call, Constant, Expr, Function
+from span.ir.dtypes import Array, is_integer, kind
+from span.ir.expr import Call, Constant, Expr, Function, const, var
 from span.ir.op import Kernel
 from span.ir.types import TupleType
 from span.ir.values import Value
-from span.module import Module
+from span.module import Module, Quantization
+from span.ops.quantization import dequantize
 from span.ops.quantized import qdq_form
 from span.ops.shapes import along_axis
 
@@ -68,6 +69,11 @@ class Step:
         return any(map(is_result, self.yields))
 
     @property
+    def producer(self) -> Step:
+        """Itself, but a dequantised value belongs to the step that made the integers."""
+        return self.operands[0].root if self.label == "dequantize" and self.operands[0].varies else self
+
+    @property
     def moves(self) -> bool:
         return isinstance(self.operation, Call) and self.operation.op.moves is not None
 
@@ -93,7 +99,9 @@ class Trace:
         result = Interpreter(mod.main, _Recorder(self, None), _note_expr)(arguments)
         results = result if isinstance(mod.main.body.type, TupleType) else (result,)
         self.outputs: dict[str, Step] = {
-            name: held.step for name, held in zip(mod.outputs, results, strict=False) if isinstance(held, _Held)
+            name: (self._dequantized(held, mod.quantization.get(name)) if fine else held).step
+            for name, held in zip(mod.outputs, results, strict=False)
+            if isinstance(held, _Held)
         }
 
     def constant(self, constant: Constant) -> _Held:
@@ -112,6 +120,15 @@ class Trace:
             self._add(Step(len(self.steps), owner, call, operator.itemgetter(index), [step], varies), value)
             for index, value in enumerate(whole.value)
         )
+
+    def _dequantized(self, held: _Held, encoding: Quantization | None) -> _Held:
+        if encoding is None or not is_integer(held.value.dtype):
+            return held
+        scale, zero_point = const(encoding.scale, "float32"), const(encoding.zero_point, held.value.dtype)
+        call = dequantize(var("", held.shape, held.value.dtype), scale, zero_point, axis=encoding.axis or 0)
+        operands = [held, self.constant(scale), self.constant(zero_point)]
+        real: _Held = self.record(held.step.expr, call, whole_kernel(call), operands)
+        return real
 
     def _given(self, expr: Expr, value: Value, *, varies: bool) -> _Held:
         return self._add(Step(len(self.steps), expr, expr, None, (), varies, yields=[expr]), value)

@@ -111,7 +111,8 @@ def _verdict(report: Comparison, name: str, other: str) -> str:
         return f"mismatch: {name} and {other} diverge in {counted(len(report.faults), 'place')}{unseen}"
     if not report.outputs or not report.rows:
         return f"mismatch: nothing in {name} could be paired with {other}"
-    return f"mismatch: the outputs of {name} and {other} differ, by rounding that builds up; no layer is at fault"
+    cause = "quantisation error" if report.precision == "quantised" else "rounding"
+    return f"mismatch: {cause} builds up until the outputs of {name} and {other} differ; no layer is at fault"
 
 
 def _echo_fault(fault: Row, *, two_models: bool) -> None:
