@@ -11,6 +11,9 @@ from span.errors import InvalidModelError
 from span.ir.dtypes import Array
 
 
+_SCALARS = {code: struct.Struct(f"<{code}") for code in "bBHiIQ"}
+
+
 class Bytes:
     """A file's contents. Offsets may point many times at one place, so what is decoded is rationed."""
 
@@ -18,22 +21,37 @@ class Bytes:
         self.view = view
         self.title = title
         self._ration = 16 * len(view) + 2**20
+        self._vtables: dict[int, tuple[int, ...]] = {}
 
     def damaged(self, cause: str) -> InvalidModelError:
         return InvalidModelError(f"{self.title} is damaged: {cause}. Download or convert it again")
 
+    def _out_of_range(self, start: int, length: int) -> InvalidModelError:
+        return self.damaged(
+            f"it is cut off, or an offset is out of range ({length} bytes at {start}, of {len(self.view)})"
+        )
+
     def part(self, start: int, length: int) -> memoryview:
         if start < 0 or start + length > len(self.view):
-            raise self.damaged(
-                f"it is cut off, or an offset is out of range ({length} bytes at {start}, in a file of {len(self.view)})"
-            )
+            raise self._out_of_range(start, length)
         return self.view[start : start + length]
 
-    def numbers(self, code: str, start: int, count: int = 1) -> tuple[Any, ...]:
-        length = count * struct.calcsize(code)
-        part = self.part(start, length)
-        self.spend(length)
+    def number(self, code: str, start: int) -> Any:
+        try:
+            return _SCALARS[code].unpack_from(self.view, start)[0]
+        except struct.error:
+            raise self._out_of_range(start, _SCALARS[code].size) from None
+
+    def numbers(self, code: str, start: int, count: int) -> tuple[Any, ...]:
+        part = self.part(start, count * _SCALARS[code].size)
+        self.spend(len(part))
         return struct.unpack(f"<{count}{code}", part)
+
+    def field_offsets(self, vtable: int) -> tuple[int, ...]:
+        if vtable not in self._vtables:
+            length = self.numbers("H", vtable, 1)[0]
+            self._vtables[vtable] = self.numbers("H", vtable + 4, max(length // 2 - 2, 0))
+        return self._vtables[vtable]
 
     def spend(self, amount: int) -> None:
         self._ration -= amount
@@ -42,7 +60,7 @@ class Bytes:
 
     def table(self, reference: int) -> Table:
         """The table that the offset stored at `reference` points to. The root's is at 0."""
-        return Table(self, reference + self.numbers("I", reference)[0])
+        return Table(self, reference + self.number("I", reference))
 
 
 class Table:
@@ -53,8 +71,7 @@ class Table:
     def __init__(self, source: Bytes, position: int) -> None:
         self.source = source
         self.position = position
-        vtable = position - source.numbers("i", position)[0]
-        self._offsets = source.numbers("H", vtable + 4, max(source.numbers("H", vtable)[0] // 2 - 2, 0))
+        self._offsets = source.field_offsets(position - source.number("i", position))
 
     def fields(self) -> list[int]:
         """The numbers of the fields that are written."""
@@ -68,12 +85,12 @@ class Table:
         address = self._address(field)
         if address is None:
             return 0, 0
-        start = address + self.source.numbers("I", address)[0]
-        return start + 4, self.source.numbers("I", start)[0]
+        start = address + self.source.number("I", address)
+        return start + 4, self.source.number("I", start)
 
     def scalar(self, field: int, code: str, default: int = 0) -> Any:
         address = self._address(field)
-        return default if address is None else self.source.numbers(code, address)[0]
+        return default if address is None else self.source.number(code, address)
 
     def numbers(self, field: int, code: str = "i") -> tuple[Any, ...]:
         start, count = self._vector(field)

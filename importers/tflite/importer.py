@@ -96,7 +96,7 @@ def _selected(entry: Signature, names: Sequence[str]) -> list[Tensor]:
         by_name.setdefault(tensor.label, {})[tensor] = None
     for key, tensor in (*entry.outputs.items(), *((tensor.name, tensor) for tensor in graph.outputs)):
         by_name.setdefault(key, {tensor: None})
-    selected = []
+    selected: list[Tensor] = []
     for name in [names] if isinstance(names, str) else names:
         if name not in by_name:
             known = ", ".join(repr(tensor.name) for tensor in graph.outputs)
@@ -115,7 +115,11 @@ def _main(graphs: Graphs, entry: Signature, results: Sequence[Tensor]) -> Output
     values: dict[Tensor, Any] = {}
     for name, tensor in inputs.items():
         keys = [key for key, meant in entry.inputs.items() if meant is tensor and key not in inputs]
-        value = values[tensor] = builder.input(name, tensor.signature, dtype_of(tensor), keys)
+        # An input of unknown rank is written as a scalar.
+        given_any_rank = not tensor.shape and not builder.options.shape.keys().isdisjoint([name, *keys])
+        value = values[tensor] = builder.input(
+            name, None if given_any_rank else tensor.signature, dtype_of(tensor), keys
+        )
         if value.dtype != dtype_of(tensor):
             raise InputError(f"input {name!r} is {tensor.type_name}, and a TFLite model's dtypes cannot be changed")
     computed = [builder.tag(value, "outputs", "Output") for value in graphs.run(graph, values, results)]

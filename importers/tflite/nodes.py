@@ -43,7 +43,9 @@ class Node(SourceNode):
 
     @property
     def is_quantized(self) -> bool:
-        return any(tensor and tensor.quantization for tensor in (*self.operator.inputs, *self.operator.outputs))
+        """Kernels compute with int32 and int64 tensors as they are, even if they have a scale."""
+        tensors = (*self.operator.inputs, *self.operator.outputs)
+        return any(tensor and tensor.quantization and tensor.type_name not in ("int32", "int64") for tensor in tensors)
 
     def origins(self, next_id: Callable[[], int]) -> list[Origin]:
         """Its own origin, which takes the layer and the line of the first node fused into it, then those nodes."""

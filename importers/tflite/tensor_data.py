@@ -1,6 +1,7 @@
 """The values of constant tensors: plain, packed, sparse or strings."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from importers.tflite.flatbuffer import Bytes, Table
 from importers.tflite.model import Tensor
 from span.ir.dtypes import STRING, Array, DType, as_dtype
 
-PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
+PACKED_BITS: dict[str, Literal[2, 4]] = {"int2": 2, "int4": 4, "uint4": 4}
 _INDEX_DTYPES = {1: "<i4", 2: "<u2", 3: "<u1"}
 # A sparse tensor is expanded at import, so a few bytes must not ask for any amount of memory.
 _MOST_SPARSE_ELEMENTS = 2**28

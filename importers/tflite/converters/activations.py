@@ -49,7 +49,7 @@ def fused_bounds(node: Node, activation: str) -> Bounds:
         return None
     (scale, zero_point), limits = encoding_of(node.output), integer_range(node.dtype)
     with np.errstate(all="ignore"):
-        low, high = np.clip(round_away(np.float32(_range(activation)) / np.float32(scale)) + zero_point, *limits)
+        low, high = np.clip(round_away(np.array(_range(activation), np.float32) / scale) + zero_point, *limits)
     return None if (low, high) == limits else (int(low), int(high))
 
 

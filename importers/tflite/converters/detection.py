@@ -42,7 +42,7 @@ def non_max_suppression(
 
 def _decoded(encodings: Expr, anchors: Expr, scales: list[float]) -> Expr:
     """Corners, from each box's centre and size relative to its anchor's. The kernel works in float64."""
-    shift, growth = ops.split(ops.cast(encodings, FLOAT64) / const(np.float32(scales), FLOAT64), 2, -1)
+    shift, growth = ops.split(ops.cast(encodings, FLOAT64) / np.array(scales, FLOAT32).astype(FLOAT64), 2, -1)
     anchor_centre, anchor_size = ops.split(ops.cast(anchors, FLOAT64), 2, -1)
     centre = ops.cast(shift * anchor_size + anchor_centre, FLOAT32)
     half = ops.cast(0.5 * ops.exp(growth) * anchor_size, FLOAT32)
@@ -88,7 +88,7 @@ def detection_post_process(
 
         start = [const(0), const([], INT64)]
         found = ops.while_loop(lambda column, _: ops.less(column, num_classes), add_class, start)[1]
-        count = ops.minimum(index_scalar(ops.size(found, 0)), max_detections)
+        count: Expr = ops.minimum(index_scalar(ops.size(found, 0)), max_detections)
         best, order = ops.top_k(ops.gather(ops.reshape(scores, [-1]), found, axis=0), count)
         chosen = ops.gather(found, order, axis=0)
         columns = [ops.gather(boxes, chosen // num_classes, axis=0), ops.cast(chosen % num_classes, FLOAT32), best]

@@ -99,7 +99,7 @@ def cell(
         entering = (gate(INPUT, c) if INPUT in shares else 32767 - forget) * gate(CELL, c)
         kept = _rescaled(forget * c, _GATE_SCALE, rounding="away")
         c = _saturated(kept + _rescaled(entering, _GATE_SCALE**2 / cell_scale, rounding="away"))
-        if limit := int(min(max(np.float32(cell_clip) / cell_scale, 0), 32767)):
+        if limit := int(np.clip(np.float32(cell_clip) / cell_scale, 0, 32767)):
             c = ops.clip(c, -limit, limit)
         leaving = gate(OUTPUT, c) * _activated(c, "gate_tanh", cell_scale)
         # Ahead of a projection the kernel negates the zero point, which moves where values saturate.
@@ -109,7 +109,7 @@ def cell(
             projected = _accumulated(h, zero_point, given[at.projection], given[at.projection_bias])
             scale = _scale(node.input(at.projection)) * _scale(hidden) / _scale(state)
             h = _rescaled(projected, scale, np.int8, encoding_of(state)[1])
-            if limit := int(min(max(np.float32(proj_clip) / _scale(node.output), 0), 127)):
+            if limit := int(np.clip(np.float32(proj_clip) / _scale(node.output), 0, 127)):
                 h = ops.clip(h, -limit, limit)
         return [h, ops.cast(c, np.int16)]
 

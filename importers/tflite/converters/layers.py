@@ -153,7 +153,8 @@ def conv_3d(
     node: Node,
 ) -> Expr:
     """The operands are (data, weights, bias), or transposed (result's shape, weights, data, bias)."""
-    first, weight, *rest = *operands, None
+    first, weight, *rest = operands
+    rest.append(None)
     weight = ops.transpose(weight, perm=(4, 3, 0, 1, 2))
     geometry: dict[str, Any] = {
         "strides": (stride_d, stride_h, stride_w),

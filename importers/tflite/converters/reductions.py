@@ -1,5 +1,6 @@
 """Reductions, running totals, segments and ordering."""
 
+from importers.common.nodes import Unsupported
 from importers.common.running_totals import running_total
 from importers.common.segments import Combine, segment_reduce, sorted_segment_count
 from importers.common.static import static_int, static_ints
@@ -9,9 +10,11 @@ from importers.tflite.nodes import Node
 from importers.tflite.tensor_data import dtype_of
 from span import ops
 from span.ir.attributes import normal_axis
-from span.ir.expr import Expr, TupleGetItem
+from span.ir.expr import Expr, TupleGetItem, const
 from span.ops import quantized as q
-from span.ops.shapes import index_scalar
+from span.ops.quantized.encoding import steps, stored
+from span.ops.quantized.fixed_point import rescale
+from span.ops.shapes import index_scalar, size_product
 
 _REDUCTIONS = {
     "MEAN": ops.reduce_mean,
@@ -45,6 +48,27 @@ def reduce(x: Expr, axes: Expr, *, keep_dims: bool = False, node: Node) -> Expr:
 def quantized_reduce(x: Expr, axes: Expr, *, keep_dims: bool = False, node: Node) -> Expr:
     reduction = q.quantized_mean if node.op_type == "MEAN" else q.quantized_sum
     return reduction(x, axes=_axes(x, axes), keepdims=keep_dims, **encodings(node))
+
+
+@quantized("REDUCE_PROD")
+def quantized_product(x: Expr, axes: Expr, *, keep_dims: bool = False, node: Node) -> Expr:
+    """The kernel rounds after each factor, by that factor's share of the change of scale."""
+    reduced, (source, target) = _axes(x, axes), encodings(node).values()
+    kept = [axis for axis in range(x.rank) if axis not in reduced]
+    count = size_product(ops.size(x, axis) for axis in reduced)
+    if not isinstance(count, int):
+        raise Unsupported("on integer data, the number of factors must be known at import; give the input's shape")
+    factors = ops.reshape(
+        ops.transpose(steps(x, source[1]), perm=reduced + kept), [count, *(ops.size(x, a) for a in kept)]
+    )
+    share = source[0] / target[0] ** (1 / count)
+    _, product = ops.while_loop(
+        lambda at, _: ops.less(at, count),
+        lambda at, product: [at + 1, rescale(product * ops.select(factors, 0, at), share, "short")],
+        [const(1), ops.select(factors, 0, 0)],
+    )
+    result = stored(rescale(product, share, "short"), target[1], x.dtype)
+    return ops.expand_dims(result, axes=reduced) if keep_dims else result
 
 
 @converter("ARG_MAX", "ARG_MIN", ignored=["output_type"])

@@ -118,7 +118,7 @@ def _coordinates(
 
     `windows` gives, for an axis of `x`, the axis of the slices that walks it and how far.
     """
-    walking = {at: length for at, length in windows.values()}
+    walking = dict(windows.values())
     batch = iter(ops.sizes(next(iter(starts.values()))))
     shape = [walking[at] if at in walking else next(batch) for at in range(rank)]
     positions = []

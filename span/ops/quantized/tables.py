@@ -43,7 +43,7 @@ def sample_int16(function: Callable[[Array], Array], input: tuple[Any, int], out
         starts = round_away(ends[:-1])
         errors = round_away((ends[1:] + starts) / 2) - middles
         table = np.append(starts - round_away(errors / 2), round_away(function(np.array(last)) * per_unit))
-    return np.clip(np.nan_to_num(table, nan=32767), -32768, 32767).astype(np.int16)
+    return np.array(np.clip(np.nan_to_num(table, nan=32767), -32768, 32767), np.int16)
 
 
 def interpolate_int16(table: Array, x: Expr) -> Expr:

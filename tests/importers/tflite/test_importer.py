@@ -195,3 +195,8 @@ def test_neither_tensorflow_nor_litert_is_loaded(path):
         "assert not {'tensorflow', 'ai_edge_litert', 'onnx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, path], check=True)
+
+
+def test_an_input_of_unknown_rank_takes_any_shape():
+    content = build(apply("NEG", feed(np.float32(1), name="x")))
+    check_import(lambda **options: from_tflite(content, {"x": X.shape}, **options), [X], [-X])

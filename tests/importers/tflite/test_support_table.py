@@ -36,7 +36,7 @@ def test_every_converter_is_for_an_operator_in_the_schema_or_a_known_custom_one(
 def test_write_the_support_table():
     builtin, supported = set(OPERATOR_NAMES.values()) - RESERVED, {*plain, *quantized}
     rows = [
-        f"| `{name}`{'' if name in builtin else ' (custom)'} | {'yes' * (name in plain)} | {'yes' * (name in quantized)} |"
+        f"| `{name}`{' (custom)' * (name not in builtin)} | {'yes' * (name in plain)} | {'yes' * (name in quantized)} |"
         for name in sorted(supported, key=lambda name: (name not in builtin, name))
     ]
     missing = ", ".join(f"`{name}`" for name in sorted(builtin - supported))

@@ -7,12 +7,12 @@ from tests.support.matching import sample
 from tests.support.tflite_building import apply, build, check, feed
 
 X = sample(2, 3, 5, 7, low=-7, high=7)
+RELUS = ["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"]
+ALONG_ROWS = ["LOG_SOFTMAX", "L2_NORMALIZATION"]
 
 
 @pytest.mark.parametrize(
-    "op_type",
-    ["ABS", "COS", "ELU", "EXP", "HARD_SWISH", "LOGISTIC", "SIN", "TANH", "LOG_SOFTMAX", "L2_NORMALIZATION"]
-    + ["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"],
+    "op_type", ["ABS", "COS", "ELU", "EXP", "HARD_SWISH", "LOGISTIC", "SIN", "TANH", *RELUS, *ALONG_ROWS]
 )
 def test_without_options(op_type):
     check(apply(op_type, feed(X)), kernels="optimized")

@@ -56,7 +56,8 @@ def test_unused_detections_are_zero():
     content, inputs = build(outputs), fed_values(outputs)
     *actual, count = span.run(from_tflite(content)[0], inputs)
     *expected, expected_count = Reference(content)(inputs)
-    assert count == expected_count and 0 < (found := int(count[0])) < 7
+    found = int(count[0])
+    assert count == expected_count and 0 < found < 7
     # LiteRT leaves the rest of its buffers unwritten.
     assert_matches([x[:, :found] for x in actual], [x[:, :found] for x in expected])
     assert not any(x[:, found:].any() for x in actual)

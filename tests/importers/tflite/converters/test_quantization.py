@@ -261,4 +261,15 @@ def test_float16_weights_and_fake_quant():
 
 def test_an_operator_that_would_ignore_its_scales_is_refused():
     with pytest.raises(span.UnsupportedOpError, match="only its float form"):
-        from_tflite(build(apply("REDUCE_PROD", feed(noise("int8", 3, 2), (0.1, 0)), [1])))
+        from_tflite(build(apply("SQUARE", feed(noise("int8", 3, 2), (0.1, 0)))))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize(("axes", "keep_dims"), [([0, 2], True), ([-1], False)])
+def test_product(dtype, axes, keep_dims):
+    x = feed(noise(dtype, 2, 97, 2), encoding(dtype, 1.3))
+    check(apply("REDUCE_PROD", x, axes, out=Tensor(dtype, encoding(dtype, 1.1)), keep_dims=keep_dims))
+
+
+def test_int32_arithmetic_ignores_scales():
+    check(apply("ADD", feed(np.int32([5, -9]), (0.5, 0)), feed(np.int32([1, 2]), (0.1, 0))))

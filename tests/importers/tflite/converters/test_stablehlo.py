@@ -46,7 +46,9 @@ def test_reduce_window(function, start):
 def test_gather(indices, offsets, collapsed, axes, vector_axis, sizes):
     options = {"offset_dims": offsets, "collapsed_slice_dims": collapsed, "start_index_map": axes, "slice_sizes": sizes}
     out = Tensor(shape=[1] * (np.ndim(indices) - 1 + len(offsets)))
-    result = apply("STABLEHLO_GATHER", feed(X), feed(np.int64(indices)), out=out, index_vector_dim=vector_axis, **options)
+    result = apply(
+        "STABLEHLO_GATHER", feed(X), feed(np.int64(indices)), out=out, index_vector_dim=vector_axis, **options
+    )
     check(result, kernels="optimized")
 
 
