@@ -9,6 +9,7 @@ import torch
 import span
 from benchmarks.fresh import row
 from benchmarks.models import exported, torch_model
+from span.errors import counted
 
 ROUNDS = 21
 
@@ -35,7 +36,7 @@ def compare(name, title, device):
         expected = model(*inputs)
         torch.testing.assert_close(ours(*inputs), expected, rtol=1e-2, atol=1e-3 * float(expected.abs().max()))
         seconds = median_seconds([lambda: ours(*inputs), lambda: model(*inputs)], device)
-    where = torch.cuda.get_device_name() if device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    where = torch.cuda.get_device_name() if device == "cuda" else f"CPU, {counted(torch.get_num_threads(), 'thread')}"
     row(f"{title} ({where})", *(1e3 * each for each in seconds), "eager torch", "ms")
 
 

@@ -13,6 +13,7 @@ from span.backends.torch import cuda
 from span.backends.torch.dispatch import TorchKernels, lower, wanted_on_host
 from span.backends.torch.precision import full_precision
 from span.backends.torch.tensors import carrier, from_array, from_tensor, to_array
+from span.collector import collector_paused
 from span.errors import ExecutionError, UsageError
 from span.ir.dtypes import DType
 from span.ir.expr import Call, Control, Expr, Function, Var
@@ -27,6 +28,7 @@ class TorchProgram:
     `observer` is told of NumPy arrays, as on the numpy target.
     """
 
+    @collector_paused()
     def __init__(
         self,
         function: Function,

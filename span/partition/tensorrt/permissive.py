@@ -79,8 +79,8 @@ _OPS = table(
     (
         "conv conv_transpose max_pool avg_pool",
         require(lambda call: call.rank <= 5, "convolution and pooling take at most 3 spatial dimensions; merge some"),
-        require(_static_channels, "the number of channels must be static; give it with shape="),
     ),
+    ("conv conv_transpose", require(_static_channels, "a convolution's channels must be static; fix them with shape=")),
     (
         "max_pool avg_pool",
         require(lambda call: call.rank >= 4, "pooling takes 2 or 3 spatial dimensions; add one of size 1"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import typing
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import span
 from span import ops
 from span.ir.dtypes import as_dtype, is_float, is_integer, kind
 from span.ir.op import all_ops
+from span.ops.special import OfTwo, special_function, special_function_of_two
 from tests.support.matching import sample
 from tests.support.torch_target import check_like_numpy, edge_values
 
@@ -51,6 +53,13 @@ def test_constant_right_sides(on_torch, op, dtype):
     check_like_numpy(on_torch, lambda x: [op(x, side) for side in sides], edge_values(dtype))
 
 
+def test_what_ieee_754_defines_is_exact(on_torch):
+    def build(a, b):
+        return [ops.sqrt(a), a / b, a / 3.0, a * b, ops.round(a)]
+
+    check_like_numpy(on_torch, build, sample(5000, low=0, high=99), sample(5000), tolerance=0)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int32"])
 def test_clip_and_where(on_torch, dtype):
     x = edge_values(dtype)
@@ -71,6 +80,28 @@ def test_clip_and_where(on_torch, dtype):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_activations(on_torch, activation, dtype):
     check_like_numpy(on_torch, activation, sample(7, 13, low=-30, high=30, dtype=dtype))
+
+
+def test_special_functions(on_torch):
+    x = np.concatenate([sample(20, low=-3, high=3), sample(9, low=0), np.array([0, 1, -1, np.nan], np.float32)])
+    for name in [
+        "digamma",
+        "erfc",
+        "erfcx",
+        "erfinv",
+        "gammaln",
+        "log_ndtr",
+        "ndtr",
+        "ndtri",
+        "i0",
+        "i0e",
+        "i1",
+        "i1e",
+    ]:
+        check_like_numpy(on_torch, functools.partial(special_function, function=name), x)
+    for name in typing.get_args(OfTwo):
+        function = functools.partial(special_function_of_two, function=name)
+        check_like_numpy(on_torch, function, sample(7, 1, low=1.1, high=5), sample(5, low=0.1, high=4))
 
 
 @pytest.mark.parametrize("source", [*DTYPES, "uint64"])

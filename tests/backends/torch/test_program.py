@@ -5,9 +5,11 @@ import pytest
 
 import span
 from span import ops
+from span.backends.samples import complete_inputs
 from span.ir.dtypes import as_dtype
 from span.ops.control import after, check
 from tests.support.matching import assert_matches, sample
+from tests.support.odd_modules import ODD_MODULES
 from tests.support.random_graphs import random_inputs, random_module
 from tests.support.torch_target import module_of
 
@@ -26,6 +28,13 @@ def test_random_graphs(on_torch, seed):
     for call in range(3):
         inputs = random_inputs(mod, call, batch=2 + call)
         assert_matches(ours.outputs_for((), inputs), reference.outputs_for((), inputs))
+
+
+@pytest.mark.parametrize("build", ODD_MODULES)
+def test_odd_modules(on_torch, build):
+    mod = build()
+    inputs = complete_inputs(mod)
+    assert_matches(on_torch.run(mod, inputs), span.run(mod, inputs))
 
 
 @pytest.mark.parametrize("kind", ["graph", "vm"])

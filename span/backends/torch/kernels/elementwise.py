@@ -1,6 +1,7 @@
 """Elementwise ops and activations. Where torch leaves an integer result undefined, the op's own rule is kept."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from span.ir.dtypes import DType, integer_range, is_integer, kind
 from span.ir.expr import Call, Constant
 
 _SAME_NAME = """
-    abs negative exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf
+    abs negative exp expm1 log log1p rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf
     floor ceil trunc round real imag add subtract multiply atan2 maximum minimum not_equal less less_equal greater
     greater_equal logical_not logical_and logical_or bitwise_not bitwise_and bitwise_or bitwise_xor where relu sigmoid
 """
@@ -27,6 +28,12 @@ _OTHER_NAME = {
 }
 for _name, _function in {**{name: getattr(torch, name) for name in _SAME_NAME.split()}, **_OTHER_NAME}.items():
     kernel(_name)(_function)
+
+
+@kernel("sqrt")
+def _sqrt(x: Tensor) -> Tensor:
+    # MKL's root may be off in the last place, which would change the integer that it is rounded to.
+    return x.double().sqrt() if x.is_cpu and x.dtype == torch.float32 else x.sqrt()
 
 
 @kernel("sign")
@@ -122,12 +129,17 @@ def _softplus(x: Tensor) -> Tensor:
     return F.softplus(x, threshold=40)
 
 
-@kernel("leaky_relu")
+def _finite_slope(call: Call) -> bool:
+    """torch puts 0 on the sloped side, where an infinite slope makes it NaN."""
+    return math.isfinite(call.attrs["alpha"])
+
+
+@kernel("leaky_relu", when=_finite_slope)
 def _leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
     return F.leaky_relu(x, alpha)
 
 
-@kernel("elu")
+@kernel("elu", when=_finite_slope)
 def _elu(x: Tensor, *, alpha: float) -> Tensor:
     return F.elu(x, alpha)
 
@@ -135,6 +147,16 @@ def _elu(x: Tensor, *, alpha: float) -> Tensor:
 @kernel("gelu")
 def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
     return F.gelu(x, approximate="tanh" if approximate else "none")
+
+
+# Those that torch.special has under SciPy's names.
+_SPECIAL = ("digamma", "erfc", "erfcx", "erfinv", "gammaln", "log_ndtr", "ndtr", "ndtri", "i0", "i0e", "i1", "i1e")
+
+
+@kernel("special_function", when=lambda call: call.attrs["function"] in _SPECIAL)
+@kernel("special_function_of_two")
+def _special(*operands: Tensor, function: str) -> Tensor:
+    return getattr(torch.special, function)(*(operand.double() for operand in operands))
 
 
 @kernel("random_uniform")
