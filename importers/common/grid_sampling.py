@@ -35,7 +35,7 @@ def grid_sample(x: Expr, grid: Expr, *, mode: Interpolation, outside: Outside, a
 def sample_points(
     x: Expr, positions: Sequence[Expr], mode: Interpolation, outside: Outside = "zeros", align_corners: bool = False
 ) -> Expr:
-    """`x` at `positions`, in pixels: a (batch, *outputs) tensor for each spatial axis. Gives (batch, channels, *outputs)."""
+    """Gives (batch, channels, *outputs), from a (batch, *outputs) tensor of pixel positions for each spatial axis."""
     source = ops.move_axis(x, 1, -1)
     per_axis = []
     for axis, position in enumerate(positions):
@@ -49,7 +49,7 @@ def sample_points(
     terms = []
     for corner in itertools.product(*per_axis):
         indices, insides, weights = zip(*corner, strict=True)
-        values = ops.gather_nd(source, ops.stack(indices, -1), batch_dims=1)
+        values: Expr = ops.gather_nd(source, ops.stack(indices, -1), batch_dims=1)
         values = ops.where(ops.expand_dims(functools.reduce(ops.logical_and, insides), axes=[-1]), values, 0)
         if mode != "nearest":
             weight = ops.expand_dims(functools.reduce(ops.multiply, weights), axes=[-1])

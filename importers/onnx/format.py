@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from importers.onnx.wire import BYTES, VARINT, CutOff, fields
+from importers.common.wire import BYTES, VARINT, CutOff, fields
 from span.formats import Format
 from span.module import Module
 

@@ -11,12 +11,13 @@ from importers.common.nodes import Unsupported
 from importers.onnx.graph import Graph, Node
 from importers.onnx.model import Model, domain_name, op_name
 from importers.onnx.scope import Scope, Subgraph
+from importers.onnx.value_types import text
 from span.errors import InvalidModelError
 from span.ir.dims import SymbolicDim
 from span.ir.expr import Expr
 from span.ir.types import OptionalType, SequenceType, TensorType, Type
 
-MOST_EXPANDED_NODES = 5_000_000
+_MOST_EXPANDED_NODES = 5_000_000
 
 
 def local_function(node: Node) -> Any:
@@ -31,6 +32,15 @@ def schema_of(node: Node) -> Any:
         return onnx.defs.get_schema(node.proto.op_type, node.version, domain_name(node.proto.domain))
     except (onnx.defs.SchemaError, TypeError):
         return None
+
+
+def check_attributes(node: Node) -> None:
+    """The standard's function body would pass over an attribute that its schema lacks."""
+    schema = schema_of(node)
+    if schema is None:
+        raise Unsupported(f"onnx {onnx.__version__} has no definition of it")
+    if unknown := node.attrs.keys() - schema.attributes.keys():
+        raise Unsupported(f"its attribute {min(unknown)!r} is not supported")
 
 
 def call_local(*inputs: Expr | None, node: Node, builder: Builder, **attrs: Any) -> list[Expr]:
@@ -78,11 +88,11 @@ def check_local_functions(model: Model) -> None:
     sizes: dict[tuple[str, str], int] = {}
     try:
         for key in TopologicalSorter(bodies).static_order():
-            sizes[key] = min(1 + sum(sizes[callee] for callee in bodies.get(key, ())), MOST_EXPANDED_NODES + 1)
+            sizes[key] = min(1 + sum(sizes[callee] for callee in bodies.get(key, ())), _MOST_EXPANDED_NODES + 1)
     except CycleError as error:
         raise InvalidModelError(f"the function {error.args[1][0][0]!r} in {model.title} calls itself") from None
-    if sum(sizes.get(key, 0) for key in calls(model.proto.graph.node)) > MOST_EXPANDED_NODES:
-        raise InvalidModelError(f"the functions in {model.title} expand to more than {MOST_EXPANDED_NODES:,} nodes")
+    if sum(sizes.get(key, 0) for key in calls(model.proto.graph.node)) > _MOST_EXPANDED_NODES:
+        raise InvalidModelError(f"the functions in {model.title} expand to more than {_MOST_EXPANDED_NODES:,} nodes")
 
 
 def _run(function: Any, body: Graph, inputs: Sequence[Expr | None], node: Node, builder: Builder) -> list[Any]:
@@ -101,12 +111,12 @@ def _run(function: Any, body: Graph, inputs: Sequence[Expr | None], node: Node, 
 def _body(function: Any, node: Node, defaults: Sequence[Any], opsets: Mapping[str, int]) -> Graph:
     """The function as a graph, with the call's attributes in place of the references to them."""
     proto = onnx.GraphProto(node=function.node, value_info=function.value_info)
-    proto.input.extend(onnx.ValueInfoProto(name=name) for name in function.input)
+    proto.input.extend(onnx.ValueInfoProto(name=text(name)) for name in function.input)
     given = {attribute.name: attribute for attribute in (*defaults, *node.proto.attribute)}
     for inner in list(_nested(proto.node)):
         for attribute in [attribute for attribute in inner.attribute if attribute.ref_attr_name]:
             if attribute.ref_attr_name in given:
-                name = attribute.name
+                name = text(attribute.name)
                 attribute.CopyFrom(given[attribute.ref_attr_name])
                 attribute.name = name
             else:

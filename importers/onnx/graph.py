@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import graphlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,17 @@ from span.ir.types import TensorType, Type
 
 _Attribute = onnx.AttributeProto
 _NO_ATTRS: Mapping[str, Any] = {}
+_LONGEST_SHOWN = 8
+_KINDS = {
+    "i": _Attribute.INT,
+    "ints": _Attribute.INTS,
+    "f": _Attribute.FLOAT,
+    "floats": _Attribute.FLOATS,
+    "s": _Attribute.STRING,
+    "strings": _Attribute.STRINGS,
+    "t": _Attribute.TENSOR,
+    "g": _Attribute.GRAPH,
+}
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -34,7 +46,7 @@ class Node(SourceNode):
     inputs: list[str]
     outputs: list[str]
     uses: list[str]
-    subgraphs: Sequence[Graph] = field(default=())
+    subgraphs: Sequence[Graph] = ()
 
     def wants(self, index: int) -> bool:
         """Whether the node names this optional output."""
@@ -57,20 +69,24 @@ class Node(SourceNode):
 
 
 class Graph:
-    """The main graph, a branch, a loop's body, or the body of a function on behalf of `caller`."""
+    """The main graph, a branch, a loop's body, or the body of a function on behalf of `caller`.
+
+    torch's exporter can give two tensors one name. A name then means the latest before the node that reads it.
+    """
 
     def __init__(self, model: Model, proto: Any, opsets: Mapping[str, int], caller: Node | None = None) -> None:
         self.model = model
         self.proto = proto
         self.opsets = opsets
         self.caller = caller
+        self.times_converted = 0
         self.inputs: list[str] = [value.name for value in proto.input]
         self.outputs: list[str] = [value.name for value in proto.output]
         self.initializers = {tensor.name: tensor for tensor in proto.initializer}
         self.initializers.update((tensor.values.name, tensor) for tensor in proto.sparse_initializer)
         self._operators: dict[tuple[str, str], tuple[str, int]] = {}
         self.nodes = [self._read_node(node, index) for index, node in enumerate(proto.node)]
-        self.producers = self._producers()
+        self.producers = {name: node for node in self.nodes for name in node.outputs if name}
         used = {name for node in self.nodes for name in node.uses}.union(self.outputs)
         self.captures = sorted(used.difference(self.producers, self.inputs, self.initializers, [""]), key=text)
         if not self._is_sorted():
@@ -83,6 +99,7 @@ class Graph:
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs):
                 nodes.append(node)
+                needed.difference_update(node.outputs)
                 needed.update(node.uses)
                 needed.discard("")
         return nodes[::-1]
@@ -108,7 +125,13 @@ class Graph:
     def _read_node(self, proto: Any, index: int) -> Node:
         key = proto.domain, proto.op_type
         if key not in self._operators:
-            self._operators[key] = op_name(*key), self.opsets.get(domain_name(key[0]), 1)
+            domain = domain_name(key[0])
+            if not domain and domain not in self.opsets:
+                raise InvalidModelError(
+                    f"{self.model.title} declares no opset for ONNX's own operators. "
+                    "It may be cut off; if it is whole, say which with opset="
+                )
+            self._operators[key] = op_name(*key), self.opsets.get(domain, 1)
         op_type, version = self._operators[key]
         name = text(proto.name) or f"{text(key[1])}_{index}"
         inputs = proto.input[:]
@@ -160,23 +183,8 @@ class Graph:
                 return proto.type_protos[:]
         raise InvalidModelError(f"the attribute {text(proto.name)!r} of the node {node_name!r} has no value")
 
-    def _producers(self) -> dict[str, Node]:
-        producers: dict[str, Node] = {}
-        given = {*self.inputs, *self.initializers}
-        for node in self.nodes:
-            for name in node.outputs:
-                if name and (name in producers or name in given):
-                    other = f"the node {producers[name].name!r}" if name in producers else "an input or a weight"
-                    raise InvalidModelError(
-                        f"{self.model.title} defines the tensor {text(name)!r} twice: "
-                        f"as a result of the node {node.name!r}, and by {other}"
-                    )
-                producers[name] = node
-        producers.pop("", None)
-        return producers
-
     def _is_sorted(self) -> bool:
-        pending = set(self.producers)
+        pending = set(self.producers).difference(self.inputs, self.initializers)
         for node in self.nodes:
             if not pending.isdisjoint(node.uses):
                 return False
@@ -184,6 +192,12 @@ class Graph:
         return True
 
     def _sorted(self) -> list[Node]:
+        definitions = Counter([*{*self.inputs, *self.initializers}, *(n for node in self.nodes for n in node.outputs)])
+        if repeated := [name for name in self.producers if definitions[name] > 1]:
+            raise InvalidModelError(
+                f"{self.model.title} defines the tensor {text(repeated[0])!r} twice, "
+                "and its nodes are not in an order that tells which is meant"
+            )
         earlier = {node: [self.producers[name] for name in node.uses if name in self.producers] for node in self.nodes}
         try:
             return list(graphlib.TopologicalSorter(earlier).static_order())
@@ -191,16 +205,3 @@ class Graph:
             names = [repr(node.name) for node in error.args[1]]
             path = " -> ".join(names if len(names) <= _LONGEST_SHOWN else [*names[:_LONGEST_SHOWN], "..."])
             raise InvalidModelError(f"the nodes of {self.model.title} form a cycle: {path}") from None
-
-
-_LONGEST_SHOWN = 8
-_KINDS = {
-    "i": _Attribute.INT,
-    "ints": _Attribute.INTS,
-    "f": _Attribute.FLOAT,
-    "floats": _Attribute.FLOATS,
-    "s": _Attribute.STRING,
-    "strings": _Attribute.STRINGS,
-    "t": _Attribute.TENSOR,
-    "g": _Attribute.GRAPH,
-}

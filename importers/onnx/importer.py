@@ -16,9 +16,11 @@ from importers.onnx.functions import check_local_functions, local_body, local_fu
 from importers.onnx.graph import Graph, Node
 from importers.onnx.model import open_model
 from importers.onnx.provenance import recovered_origins
+from importers.onnx.quantization import boundary_quantization
 from importers.onnx.scope import Scope
 from importers.onnx.table import converter
 from importers.onnx.value_types import declared_shape, declared_type, dtype_of, text
+from span.collector import collector_paused
 from span.errors import InputError, InvalidModelError, UsageError
 from span.ir.dims import as_dim, symbols_in
 from span.ir.dtypes import Array, as_dtype
@@ -27,6 +29,7 @@ from span.ir.types import OptionalType, SequenceType, TensorType, Type
 from span.module import Module
 
 
+@collector_paused()
 def from_onnx(
     model: onnx.ModelProto | bytes | str | os.PathLike[str],
     shape: Shapes | None = None,
@@ -54,10 +57,17 @@ def from_onnx(
 
     def convert(builder: Builder) -> Outputs:
         values = Scope(builder, graph, _inputs(builder, graph)).run(nodes, names)
-        return Outputs(list(zip(map(text, names), values, strict=True)))
+        quantization = boundary_quantization(graph, nodes, names)
+        return Outputs(list(zip(map(text, names), values, strict=True)), quantization=quantization)
 
     return import_model(
-        "onnx", converter, settings, convert, nodes=lambda: _reached(nodes, settings), title=source.title
+        "onnx",
+        converter,
+        settings,
+        convert,
+        nodes=lambda: _reached(nodes, settings),
+        title=source.title,
+        defer_origins=source.proto is not model,
     )
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
+from importers.common.wire import CutOff
 from importers.onnx.tensors import TensorReader
 from importers.onnx.value_types import text
-from importers.onnx.wire import CutOff, without_weights
+from importers.onnx.wire import without_weights
 from span.errors import InvalidModelError, UsageError
 from span.files import read_bytes
 from span.formats import detect_format
@@ -62,10 +63,7 @@ def open_model(source: object, opset: int | None, mapped: bool) -> Model:
     proto: Any = source if data is None else _parsed(data, path, title)
     if not proto.HasField("graph"):
         raise InvalidModelError(f"{title} holds no graph; it is empty, cut off or not an ONNX model")
-    model = Model(proto, title, TensorReader(data, path, mapped), opset)
-    if not model.opsets:
-        raise InvalidModelError(f"{title} declares no opset. It may be cut off; if it is whole, say which with opset=")
-    return model
+    return Model(proto, title, TensorReader(data, path, mapped), opset)
 
 
 def _parsed(data: memoryview, path: Path | None, title: str) -> Any:

@@ -11,8 +11,11 @@ from importers.common.nodes import Unsupported
 from importers.onnx.graph import Graph, Node
 from importers.onnx.provenance import recovered_origins
 from importers.onnx.value_types import text
-from span.errors import ConversionError, counted
+from span.errors import ConversionError, InvalidModelError, counted
 from span.ir.expr import Expr
+
+# A loop's body is converted again until its types settle, and that multiplies with each loop around it.
+_MOST_CONVERSIONS = 3000
 
 
 class Scope:
@@ -82,6 +85,9 @@ class Subgraph:
 
     def __call__(self, *inputs: Expr) -> list[Expr]:
         graph = self.graph
+        graph.times_converted += 1
+        if graph.times_converted > _MOST_CONVERSIONS:
+            raise InvalidModelError(f"{graph.model.title} nests its loops too deeply for their types to be inferred")
         names = graph.inputs
         if len(inputs) != len(names):
             names = [name for name in names if name not in graph.initializers]

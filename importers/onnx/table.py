@@ -4,7 +4,7 @@ import onnx
 
 from importers.common.converters import Converter, ConverterTable
 from importers.common.nodes import SourceNode, Unsupported
-from importers.onnx.functions import call_local, call_standard, local_function, schema_of
+from importers.onnx.functions import call_local, call_standard, check_attributes, local_function, schema_of
 from importers.onnx.graph import Node
 
 # The converters were written against the standard up to this opset.
@@ -27,8 +27,7 @@ class _Table(ConverterTable):
             schema = schema_of(node) if node.version <= onnx.defs.onnx_opset_version() else None
             if schema is None or not (schema.has_function or schema.has_context_dependent_function):
                 raise
-        if unknown := node.attrs.keys() - schema.attributes.keys():
-            raise Unsupported(f"its attribute {min(unknown)!r} is not supported")
+        check_attributes(node)
         return _STANDARD
 
 

@@ -1,4 +1,4 @@
-"""The determinant. Only the NumPy target runs it."""
+"""The determinant."""
 
 import numpy as np
 

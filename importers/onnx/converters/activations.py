@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 
 from importers.common.nodes import Unsupported
-from importers.onnx.converters.operands import scalar
+from importers.onnx.converters.operands import choice, scalar
 from importers.onnx.converters.shapes import flatten
 from importers.onnx.graph import Node
 from importers.onnx.table import converter
@@ -87,7 +87,7 @@ def hard_sigmoid(x: Expr, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
 
 @converter("Gelu", since=20)
 def gelu(x: Expr, *, approximate: str = "none") -> Expr:
-    return ops.gelu(x, approximate={"none": False, "tanh": True}[approximate])
+    return ops.gelu(x, approximate=choice("approximate", approximate, {"none": False, "tanh": True}))
 
 
 @converter("Swish", since=24)

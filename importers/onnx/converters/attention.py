@@ -7,7 +7,7 @@ from typing import Any
 from importers.common.builder import Builder
 from importers.common.nodes import Unsupported
 from importers.onnx.converters.qlinear import matmul_integer_to_float
-from importers.onnx.functions import call_standard
+from importers.onnx.functions import call_standard, check_attributes
 from importers.onnx.graph import Node
 from importers.onnx.table import converter
 from span import ops
@@ -21,6 +21,8 @@ from span.ops.indexing import lower_triangle
 from span.ops.shapes import Size, along_axis, index_scalar
 
 _MASKED_SCORE = -10000.0
+_PLAIN = ("is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale")
+_SWITCHED_OFF = {"softcap": 0, "left_window_size": -1, "right_window_size": -1}
 
 
 def _split_heads(x: Expr, heads: Size) -> Expr:
@@ -52,11 +54,11 @@ def attention(*operands: Expr | None, node: Node, builder: Builder, **attrs: Any
     """The plain forms become the IR's own op. Any other follows the standard's definition."""
     query, key, value, mask = (*operands, None)[:4]
     assert query and key and value
-    plain = {"is_causal", "kv_num_heads", "q_num_heads", "scale", "qk_matmul_output_mode"}
-    unusual = any(setting != 0 for name, setting in attrs.items() if name not in plain)
+    unusual = any(name not in _PLAIN and setting != _SWITCHED_OFF.get(name) for name, setting in attrs.items())
     # A mask that is shorter than the keys is padded, not broadcast.
     whole_mask = mask is None or provably_equal(mask.shape[-1], key.shape[-2])
     if unusual or len(operands) > 4 or any(node.outputs[1:]) or not whole_mask or value.dtype != query.dtype:
+        check_attributes(node)
         return call_standard(*operands, node=node, builder=builder)
     if packed := query.rank == 3:
         query = _split_heads(query, attrs["q_num_heads"])
@@ -94,7 +96,7 @@ def _attend(
     unidirectional: int = 0,
 ) -> Expr:
     if mask is not None:
-        penalty = ops.where(_allowed_keys(mask, query, key), 0, const(mask_filter_value, widen(query).dtype))
+        penalty: Expr = ops.where(_allowed_keys(mask, query, key), 0, const(mask_filter_value, widen(query).dtype))
         # Kept finite in a narrow type too: a row that is all masked must not turn into zeros.
         penalty = ops.cast(ops.maximum(penalty, -65504.0) if query.dtype.name == "float16" else penalty, query.dtype)
         bias = penalty if bias is None else bias + penalty
@@ -201,7 +203,7 @@ def multi_head_attention(
 
 
 def _rotated(x: Expr, positions: Expr, cos_table: Expr, sin_table: Expr, interleaved: int, width: Size = 0) -> Expr:
-    """The first `width` features turned in pairs, by default as many as the tables cover. `positions` is (batch, length)."""
+    """Turns the first `width` features in pairs, or all that the tables cover. `positions` is (batch, length)."""
     width = width or 2 * ops.size(cos_table, 1)
     cos, sin = (
         ops.expand_dims(fit_length(ops.gather(table, positions, axis=0), 2, width // 2), axes=[1])

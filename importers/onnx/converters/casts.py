@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from importers.onnx.converters.operands import choice
 from importers.onnx.table import converter
 from importers.onnx.value_types import dtype_of
 from span import ops
@@ -56,7 +57,7 @@ def _power_of_two(x: Expr, dtype: DType, saturate: int, round_mode: str) -> Expr
     # The least value is subnormal in float32, so its bits lie halfway to the next exponent.
     halfway = _ROUNDING_OFFSETS["nearest"]
     bits = ops.where(ops.less(size, 2 * least), (bits - halfway) * 2, bits)
-    exponent = ops.shift_right(bits + _ROUNDING_OFFSETS[round_mode], _MANTISSA_BITS)
+    exponent = ops.shift_right(bits + choice("round_mode", round_mode, _ROUNDING_OFFSETS), _MANTISSA_BITS)
     in_range = ops.logical_and(ops.greater_equal(size, least), ops.less_equal(size, largest))
     valid = ops.logical_not(ops.is_nan(size)) if saturate else in_range
     return ops.bitcast(ops.cast(ops.where(valid, exponent, _E8M0_NAN), np.uint8), dtype=dtype)

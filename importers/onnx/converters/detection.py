@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from importers.onnx.converters.operands import is_given, scalar
+from importers.onnx.converters.operands import choice, is_given, scalar
 from importers.onnx.converters.sequences import empty_sequence
 from importers.onnx.table import converter
 from span import ops
@@ -82,9 +82,11 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Expr:
-    shift = {"half_pixel": 0.5, "output_half_pixel": 0.0}[coordinate_transformation_mode]
+    shift = choice(
+        "coordinate_transformation_mode", coordinate_transformation_mode, {"half_pixel": 0.5, "output_half_pixel": 0.0}
+    )
     # In "max" mode, ONNX takes the largest of the four weighted neighbours rather than their sum.
-    combine, reduce = {"avg": (ops.add, ops.reduce_mean), "max": (ops.maximum, ops.reduce_max)}[mode]
+    combine, reduce = choice("mode", mode, {"avg": (ops.add, ops.reduce_mean), "max": (ops.maximum, ops.reduce_max)})
     corners = widen(regions) * spatial_scale - shift
 
     def taps(start: Expr, end: Expr, bins: int, length: Size) -> list[tuple[Expr, Expr]]:

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
+from importers.onnx.converters.operands import choice
 from importers.onnx.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT64, is_float
@@ -120,7 +121,7 @@ def mod(a: Expr, b: Expr, *, fmod: int = 0) -> Expr:
 
 @converter("BitShift", since=11)
 def bit_shift(x: Expr, amount: Expr, *, direction: str) -> Expr:
-    return {"LEFT": ops.shift_left, "RIGHT": ops.shift_right}[direction](x, amount)
+    return choice("direction", direction, {"LEFT": ops.shift_left, "RIGHT": ops.shift_right})(x, amount)
 
 
 @converter("IsInf", since=10)

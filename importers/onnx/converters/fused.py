@@ -49,14 +49,17 @@ def channels_last_conv(x: Expr, weight: Expr, bias: Expr | None = None, **window
 
 @converter("com.microsoft::FusedGemm", since=1)
 def fused_gemm(
-    *operands: Expr | None,
+    a: Expr,
+    b: Expr,
+    c: Expr | None = None,
+    *,
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
     **attrs: Any,
 ) -> Expr:
-    y = gemm(*operands, **attrs)
+    y = gemm(a, b, c, **attrs)
     second = activation_gamma if activation == "Selu" else activation_beta
     parameters = (iter([] if value is None else [value]) for value in (activation_alpha, second))
     return act.named_activation(activation, *parameters)(y) if activation else y

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importers.common import grid_sampling
 from importers.common.columns import columns_to_image
 from importers.onnx.converters.convolution import check_kernel_shape, pad_pairs
-from importers.onnx.converters.operands import with_length
+from importers.onnx.converters.operands import choice, with_length
 from importers.onnx.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT32, is_float
@@ -33,7 +33,11 @@ def grid_sample(
 ) -> Expr:
     source = x if mode == "nearest" or is_float(x.dtype) else ops.cast(x, FLOAT32)
     sampled = grid_sampling.grid_sample(
-        source, grid, mode=_INTERPOLATIONS[mode], outside=_OUTSIDES[padding_mode], align_corners=bool(align_corners)
+        source,
+        grid,
+        mode=choice("mode", mode, _INTERPOLATIONS),
+        outside=choice("padding_mode", padding_mode, _OUTSIDES),
+        align_corners=bool(align_corners),
     )
     return ops.cast(sampled, x.dtype)
 
@@ -100,5 +104,7 @@ def deform_conv(
 
 @converter("ImageDecoder", since=20)
 def image_decoder(encoded: Expr, *, pixel_format: str = "RGB") -> Expr:
-    image = decode_image(encoded, grey={"RGB": False, "BGR": False, "Grayscale": True}[pixel_format])
+    image = decode_image(
+        encoded, grey=choice("pixel_format", pixel_format, {"RGB": False, "BGR": False, "Grayscale": True})
+    )
     return ops.flip(image, [2]) if pixel_format == "BGR" else image

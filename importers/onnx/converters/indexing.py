@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from importers.common import batched_indexing
-from importers.onnx.converters.operands import as_size, vector, with_length
+from importers.onnx.converters.operands import as_size, choice, vector, with_length
 from importers.onnx.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT64, INT64, STRING, is_float
@@ -44,7 +44,7 @@ def scatter_nd(x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none"
 
 def _scattered(scatter: Callable[[Expr, Expr, Combine], Expr], x: Expr, updates: Expr, reduction: str) -> Expr:
     if reduction != "mean":
-        return scatter(x, updates, _COMBINE[reduction])
+        return scatter(x, updates, choice("reduction", reduction, _COMBINE))
     wide = FLOAT64 if is_float(x.dtype) else x.dtype if x.dtype.itemsize == INT64.itemsize else INT64
     total = scatter(ops.cast(x, wide), ops.cast(updates, wide), "add")
     count = scatter(ops.full_like(x, 1, wide), ops.full_like(updates, 1, wide), "add")
@@ -58,7 +58,7 @@ def tensor_scatter(
     positions = along_axis(ops.iota(ops.size(update, axis)), axis, cache.rank)
     if starts is not None:
         positions = positions + along_axis(ops.cast(starts, INT64), 0, cache.rank)
-    if {"linear": False, "circular": True}[mode]:
+    if choice("mode", mode, {"linear": False, "circular": True}):
         positions = positions % ops.size(cache, axis)
     return ops.scatter_elements(cache, ops.broadcast_to(positions, ops.sizes(update)), update, axis=axis)
 

@@ -1,7 +1,9 @@
 """Reading the operands that carry axes and sizes, whether they are known at import or only at run time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
+from importers.common.nodes import Unsupported
 from importers.common.static import try_static
 from importers.onnx.graph import Node
 from span import ops
@@ -11,8 +13,16 @@ from span.ir.expr import Expr, const
 from span.ir.known import concrete, known_dims
 from span.ops.shapes import Size, index_scalar
 
+_T = TypeVar("_T")
 # Axes that were once an attribute, and are an operand in later opsets.
 AxesOperand = Expr | Sequence[int]
+
+
+def choice(attribute: str, value: object, meanings: Mapping[Any, _T]) -> _T:
+    """What an attribute's value stands for. A value that a later opset adds is refused, never taken for another."""
+    if value not in meanings:
+        raise Unsupported(f"its {attribute} is {value!r}, which is not one of {', '.join(map(repr, meanings))}")
+    return meanings[value]
 
 
 def scalar(x: Expr) -> Expr:

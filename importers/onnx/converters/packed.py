@@ -1,94 +1,28 @@
-"""Weights that are stored as blocks of packed bits: GGUF's formats, and onnxruntime's."""
-
-import functools
-import math
-from collections.abc import Callable, Sequence
+"""onnxruntime's operators on weights that are quantised in blocks, several values to a byte."""
 
 import numpy as np
-import onnx
 
 from importers.common.nodes import Unsupported
 from importers.onnx.table import converter
-from importers.onnx.value_types import dtype_of
 from span import ops
 from span.ir.attributes import normal_axis
-from span.ir.dtypes import FLOAT32, INT32
 from span.ir.expr import Expr, const
-from span.ops.shapes import Size, along_axis
-
-_NON_LINEAR_STEPS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
-_TWICE_FLOAT4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
+from span.ops.shapes import Size
 
 
-def _fields(packed: Expr, bits: int, axis: int) -> Expr:
-    """The fields of each byte, lowest first, along a new `axis`."""
-    shifts = along_axis(const(range(0, 8, bits), np.uint8), axis, packed.rank + 1)
-    return ops.bitwise_and(ops.shift_right(ops.expand_dims(packed, axes=[axis]), shifts), (1 << bits) - 1)
+def unpacked(packed: Expr, bits: int, length: Size | None = None, run: int = 1) -> Expr:
+    """The fields of the bytes along the last axis, lowest first, each as a byte, up to `length` of them.
 
-
-def unpacked(packed: Expr, bits: int, length: Size) -> Expr:
-    """The first `length` fields along the last axis, each as a byte."""
+    A `run` of bytes gives the first field of each, then the second of each, and so on.
+    """
     if bits not in (1, 2, 4, 8):
         raise Unsupported(f"fields of {bits} bits are not supported")
     *lead, count = ops.sizes(packed)
-    whole = packed if bits == 8 else ops.reshape(_fields(packed, bits, -1), [*lead, count * (8 // bits)])
-    return whole if whole.shape[-1] == length else ops.slice_axis(whole, -1, 0, length)
-
-
-def _half(blocks: Expr, at: int) -> Expr:
-    low, high = (ops.cast(ops.slice_axis(blocks, 1, byte, byte + 1), INT32) for byte in (at, at + 1))
-    return ops.cast(ops.bitcast(ops.cast(low + high * 256, np.uint16), dtype=np.float16), FLOAT32)
-
-
-def _nibbles(blocks: Expr, at: int) -> Expr:
-    """The low halves of 16 bytes, then their high halves."""
-    return ops.cast(ops.reshape(_fields(ops.slice_axis(blocks, 1, at), 4, 1), [ops.size(blocks, 0), 32]), INT32)
-
-
-def _linear(blocks: Expr, bits: int, has_minimum: bool) -> Expr:
-    start = 4 if has_minimum else 2
-    steps = _nibbles(blocks, start if bits == 4 else start + 4)
-    if bits == 5:
-        steps = steps + ops.cast(unpacked(ops.slice_axis(blocks, 1, start, start + 4), 1, 32), INT32) * 16
-    real = ops.cast(steps, FLOAT32)
-    return _half(blocks, 0) * real + _half(blocks, 2) if has_minimum else _half(blocks, 0) * (real - 2 ** (bits - 1))
-
-
-def _signed_bytes(blocks: Expr, start: int) -> Expr:
-    return _half(blocks, 0) * ops.cast(ops.bitcast(ops.slice_axis(blocks, 1, start), dtype=np.int8), FLOAT32)
-
-
-def _looked_up(table: Sequence[float], indices: Expr) -> Expr:
-    return ops.gather(const(table, FLOAT32), indices, axis=0)
-
-
-def _mxfp4(blocks: Expr) -> Expr:
-    scales = [2.0 ** (exponent - 128) for exponent in range(256)]
-    return _looked_up(scales, ops.slice_axis(blocks, 1, 0, 1)) * _looked_up(_TWICE_FLOAT4, _nibbles(blocks, 1))
-
-
-# The formats whose blocks hold 32 values: the bytes in a block, and how to decode a matrix of blocks.
-_GGUF: dict[str, tuple[int, Callable[[Expr], Expr]]] = {
-    "gguf:q4_0": (18, functools.partial(_linear, bits=4, has_minimum=False)),
-    "gguf:q4_1": (20, functools.partial(_linear, bits=4, has_minimum=True)),
-    "gguf:q5_0": (22, functools.partial(_linear, bits=5, has_minimum=False)),
-    "gguf:q5_1": (24, functools.partial(_linear, bits=5, has_minimum=True)),
-    "gguf:q8_0": (34, functools.partial(_signed_bytes, start=2)),
-    "gguf:q8_1": (36, functools.partial(_signed_bytes, start=4)),
-    "gguf:iq4_nl": (18, lambda blocks: _half(blocks, 0) * _looked_up(_NON_LINEAR_STEPS, _nibbles(blocks, 2))),
-    "gguf:mxfp4": (17, _mxfp4),
-}
-
-
-@converter("DequantizePacked", since=29)
-def dequantize_packed(
-    x: Expr, *, format: str, shape: Sequence[int], output_dtype: int = onnx.TensorProto.FLOAT
-) -> Expr:
-    if format not in _GGUF:
-        raise Unsupported(f"its format {format!r} is not supported; these are: {', '.join(_GGUF)}")
-    block_bytes, decode = _GGUF[format]
-    values = decode(ops.reshape(x, [math.prod(shape) // 32, block_bytes]))
-    return ops.cast(ops.reshape(values, shape), dtype_of(output_dtype))
+    if bits < 8:
+        runs = ops.reshape(packed, [*lead, count // run, 1, run])
+        shifted = ops.shift_right(runs, const([[shift] for shift in range(0, 8, bits)], np.uint8))
+        packed = ops.reshape(ops.bitwise_and(shifted, (1 << bits) - 1), [*lead, count * (8 // bits)])
+    return packed if length is None or length == packed.shape[-1] else ops.slice_axis(packed, -1, 0, length)
 
 
 def _block_values(steps: Expr, scales: Expr, zero_points: Expr | None, bits: int, axis: int, block_size: int) -> Expr:
@@ -144,7 +78,7 @@ def gather_block_quantized(
 ) -> Expr:
     gathered, blocked = normal_axis(gather_axis, data.rank), normal_axis(quantize_axis, data.rank)
     if data.dtype == np.uint8:
-        data = unpacked(data, bits, ops.size(data, -1) * 8 // bits)
+        data = unpacked(data, bits)
         zero_points = zero_points and unpacked(zero_points, bits, ops.size(scales, -1))
 
     def rows(x: Expr) -> Expr:

@@ -9,11 +9,13 @@ import numpy as np
 
 from importers.common.nodes import Unsupported
 from importers.onnx.converters.activations import Activation, named_activation
+from importers.onnx.converters.operands import choice
 from importers.onnx.converters.quantization import dequantize, dynamic_quantize
 from importers.onnx.graph import Node
 from importers.onnx.table import converter
 from span import ops
 from span.ir.expr import Expr, const, unpack
+from span.ir.op import Op
 from span.ops.recurrent import recur
 
 _USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
@@ -43,6 +45,9 @@ class Direction:
     def loop(self, step: Callable[..., Sequence[Expr]], projected: Expr) -> list[Expr]:
         return recur(step, projected, self.states, self.lengths, reverse=self.reverse)
 
+    def fused(self, op: Op[...], weights: Sequence[Expr]) -> list[Expr]:
+        return unpack(op(self.x, *weights, *self.states, self.lengths, reverse=self.reverse))
+
     def reordered(self, gates: Sequence[int], *stacked: Expr) -> list[Expr]:
         hidden = self.recurrence.shape[1]
         if not isinstance(hidden, int):
@@ -62,7 +67,7 @@ def gru_direction(layer: Direction, linear_before_reset: int) -> list[Expr]:
     """ONNX stacks the gates as update, reset, new."""
     if layer.usual and linear_before_reset:
         weights = layer.reordered([1, 0, 2], layer.weight, layer.recurrence, layer.bias, layer.recurrent_bias)
-        return unpack(ops.gru(layer.x, *weights, *layer.states, layer.lengths, reverse=layer.reverse))  # type: ignore[call-arg]
+        return layer.fused(ops.gru, weights)
     gate, squash = layer.activations
     for_update, for_reset, for_new = zip(
         ops.split(layer.recurrence, 3), ops.split(layer.recurrent_bias, 3), strict=True
@@ -83,7 +88,7 @@ def lstm_direction(layer: Direction, input_forget: int) -> list[Expr]:
     bias = layer.bias + layer.recurrent_bias
     if layer.usual and layer.peepholes is None and not input_forget:
         weights = layer.reordered([0, 2, 3, 1], layer.weight, layer.recurrence, bias)
-        return unpack(ops.lstm(layer.x, *weights, *layer.states, layer.lengths, reverse=layer.reverse))  # type: ignore[call-arg]
+        return layer.fused(ops.lstm, weights)
     projected = ops.linear(layer.x, layer.weight, bias)
     return layer.loop(
         lambda gates, h, c: lstm_step(layer, gates + ops.linear(h, layer.recurrence), c, input_forget), projected
@@ -147,7 +152,7 @@ def recurrent(
     if x.rank != 3 or weight.rank != 3 or recurrence.rank != 3:
         raise ValueError("its data and weights must have rank 3")
     kind = "LSTM" if node.op_type.endswith("LSTM") else node.op_type
-    usual, reversals = _USUAL_ACTIVATIONS[kind], _REVERSED[direction]
+    usual, reversals = _USUAL_ACTIVATIONS[kind], choice("direction", direction, _REVERSED)
     names = [name.lower() for name in activations] or usual * len(reversals)
     if len(names) < len(usual) * len(reversals):
         raise ValueError(f"it needs {len(usual)} activations for each direction, not {list(activations)}")
@@ -176,7 +181,11 @@ def recurrent(
             usual=names[own] == usual and clip is None,
             reverse=reversals[index],
         )  # fmt: skip
-        return cells[node.op_type](layer)
+        outputs, *states = cells[node.op_type](layer)
+        if lengths is not None and any(initial):
+            # In onnxruntime, an empty sequence ends in zeros rather than in its initial state.
+            states = [ops.where(ops.expand_dims(ops.equal(lengths, 0), axes=[1]), 0, state) for state in states]
+        return [outputs, *states]
 
     outputs, *states = zip(*map(one_direction, range(len(reversals))), strict=True)
     results = [ops.move_axis(ops.stack(outputs, 1), 2 * layout, 0), *(ops.stack(state, layout) for state in states)]

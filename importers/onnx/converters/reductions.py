@@ -1,6 +1,5 @@
 """Reductions, running totals and positions of extremes."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -105,5 +104,8 @@ def arg_extreme(x: Expr, *, axis: int = 0, keepdims: int = 1, select_last_index:
 @converter("CumSum", since=11)
 @converter("CumProd", since=26)
 def accumulate(x: Expr, axis: Expr, *, exclusive: int = 0, reverse: int = 0, node: Node) -> Expr:
-    options = {"product": node.op_type == "CumProd", "exclusive": bool(exclusive), "reverse": bool(reverse)}
-    return on_axis(x, axis, functools.partial(running_total, **options))
+    def along(x: Expr, axis: int) -> Expr:
+        product = node.op_type == "CumProd"
+        return running_total(x, axis, product=product, exclusive=bool(exclusive), reverse=bool(reverse))
+
+    return on_axis(x, axis, along)

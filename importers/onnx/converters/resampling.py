@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from importers.common.static import try_static
-from importers.onnx.converters.operands import as_size, is_given, with_length
+from importers.onnx.converters.operands import as_size, choice, is_given, with_length
 from importers.onnx.table import converter
 from span import ops
 from span.ir.attributes import normal_axes
@@ -128,7 +128,9 @@ def _by_sizes(x: Expr, axes: Sequence[int], sizes: Sequence[Size], policy: str) 
     ratios = list(map(ratio, axes, sizes))
     if policy == "stretch":
         return dict(zip(axes, zip(sizes, ratios, strict=True), strict=True))
-    scale = {"not_larger": ops.reduce_min, "not_smaller": ops.reduce_max}[policy](ops.stack(ratios))
+    scale = choice("keep_aspect_ratio_policy", policy, {"not_larger": ops.reduce_min, "not_smaller": ops.reduce_max})(
+        ops.stack(ratios)
+    )
     return {axis: (as_size(ops.cast(_real(ops.size(x, axis)) * scale + 0.5, INT64)), scale) for axis in axes}
 
 

@@ -8,6 +8,7 @@ from importers.onnx.converters.operands import (
     AxesOperand,
     as_size,
     axis_mask,
+    choice,
     drop_masked_axes,
     known_ints,
     remaining_rank,
@@ -128,9 +129,12 @@ def transpose(x: Expr, *, perm: Sequence[int] | None = None) -> Expr:
 
 
 @converter("Expand", since=8)
-def expand(x: Expr, shape: Expr) -> Expr:
+def expand(x: Expr, shape: Expr, *, node: Node) -> Expr:
     """Both sides broadcast: a size of 1 in `shape` keeps the input's."""
     shape = vector(shape)
+    if not isinstance(shape.shape[0], int):
+        rank = node.declared_rank()
+        shape = with_length(ops.pad(shape, [rank - ops.size(shape, 0)], [0], 1), rank)
     dims = [1] * (x.rank - len(known_dims(shape))) + known_dims(shape)
     added = len(dims) - x.rank
     pairs = list(zip(x.shape, dims[added:], strict=True))
@@ -167,4 +171,4 @@ def concat(*parts: Expr, axis: int = 1) -> Expr:
 @converter("DepthToSpace", "SpaceToDepth", since=1)
 def move_blocks(x: Expr, *, blocksize: int, mode: str = "DCR", node: Node) -> Expr:
     move = depth_to_space if node.op_type == "DepthToSpace" else space_to_depth
-    return move(x, blocksize, channels_last=False, channels_outermost={"DCR": False, "CRD": True}[mode])
+    return move(x, blocksize, channels_last=False, channels_outermost=choice("mode", mode, {"DCR": False, "CRD": True}))

@@ -21,7 +21,7 @@ from span.ir.dtypes import INT64
 from span.ir.expr import Expr, const
 from span.ir.known import known_dims
 from span.ops.shapes import Size, index_scalar, vector_sizes
-from span.ops.slicing import END, PadMode
+from span.ops.slicing import BEFORE_START, END, PadMode
 
 
 @converter("Slice", since=1)
@@ -42,7 +42,7 @@ def slice_(x: Expr, starts: Expr, ends: Expr, axes: Expr | None = None, steps: E
     starts, ends = with_length(starts, len(known)), with_length(ends, len(known))
     if steps is not None:
         steps = with_length(steps, len(known))
-        starts = _clamped_starts(x, starts, steps, known)
+        starts, ends = _clamped_starts(x, starts, steps, known), _open_ends(ends, steps)
     return ops.slice(x, starts, ends, steps, axes=known)
 
 
@@ -55,6 +55,13 @@ def _clamped_starts(x: Expr, starts: Expr, steps: Expr, axes: Sequence[int]) -> 
     ):
         return starts
     return ops.maximum(ops.cast(starts, INT64), -ops.gather(ops.shape_of(x), const(list(axes)), axis=0))
+
+
+def _open_ends(ends: Expr, steps: Expr) -> Expr:
+    """To onnxruntime the largest integer means "all the way" in either direction."""
+    pairs = zip(known_dims(ends), known_dims(steps), strict=True)
+    reversed_ = [end in (END, 2**31 - 1) and provably_at_most(step, -1) for end, step in pairs]
+    return ops.where(const(reversed_), BEFORE_START, ops.cast(ends, INT64)) if any(reversed_) else ends
 
 
 @converter("Split", since=1)

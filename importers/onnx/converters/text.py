@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from importers.common.nodes import Unsupported
+from importers.onnx.converters.operands import choice
 from importers.onnx.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT32, INT64, STRING, Array
@@ -15,6 +17,8 @@ from span.ops.lookup import position_in
 from span.ops.slicing import END
 
 _POSIX_CLASS = re.compile(r"\[:\^?[a-z]+:\]")
+_LONGEST_REACH = 100
+_MOST_COLUMNS = 1 << 26
 
 
 @converter("StringConcat", since=20)
@@ -52,9 +56,8 @@ def string_normalizer(
         kept = ops.gather_nd(words, ops.nonzero(ops.less(position_in(compared, stops), 0)))
         # Where every word is dropped, one empty string is left.
         x = ops.reshape(ops.pad(kept, [0], [ops.maximum(1 - ops.size(kept, 0), 0)]), [*[1] * (x.rank - 1), -1])
-    if case_change_action == "NONE":
-        return x
-    return strings.change_case(x, case="lower" if {"LOWER": True, "UPPER": False}[case_change_action] else "upper")
+    case: Any = choice("case_change_action", case_change_action, {"NONE": None, "LOWER": "lower", "UPPER": "upper"})
+    return x if case is None else strings.change_case(x, case=case)
 
 
 @converter("TfIdfVectorizer", since=9)
@@ -71,6 +74,8 @@ def tf_idf(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Expr:
+    if max(max_skip_count, max_gram_length) > _LONGEST_REACH or max(ngram_indexes) > _MOST_COLUMNS:
+        raise Unsupported(f"lengths and skips above {_LONGEST_REACH}, or over {_MOST_COLUMNS:,} columns, are too many")
     pool = np.array(pool_strings, STRING) if x.dtype == STRING else np.array(pool_int64s, INT64)
     vocabulary, pool = np.unique(pool, return_inverse=True)
     rows = ops.expand_dims(x, axes=[0]) if x.rank == 1 else x
@@ -91,10 +96,12 @@ def tf_idf(
             counts, columns_hit, ops.full_like(columns_hit, 1, FLOAT32), axis=1, combine="add"
         )
     counts = ops.slice_axis(counts, 1, 0, width)
-    if {"TF": False, "IDF": True, "TFIDF": False}[mode]:
+    if choice("mode", mode, {"TF": False, "IDF": True, "TFIDF": False}):
         counts = ops.minimum(counts, 1)
     if weights and mode != "TF":
-        counts = counts * const(weights, FLOAT32)
+        by_column = np.ones(width, FLOAT32)
+        by_column[list(ngram_indexes)] = weights
+        counts = counts * const(by_column)
     return ops.squeeze(counts, axes=[0]) if x.rank == 1 else counts
 
 

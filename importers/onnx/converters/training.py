@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from importers.onnx.converters.operands import scalar
+from importers.onnx.converters.operands import choice, scalar
 from importers.onnx.table import converter
 from span import ops
 from span.ir.expr import Expr
@@ -66,7 +66,7 @@ def adam(
 def momentum(
     rate: Expr, step: Expr, *operands: Expr, alpha: float, beta: float, mode: str, norm_coefficient: float
 ) -> list[Expr]:
-    nesterov = {"standard": False, "nesterov": True}[mode]
+    nesterov = choice("mode", mode, {"standard": False, "nesterov": True})
 
     def update(rate: Expr, step: Expr, x: Expr, gradient: Expr, velocity: Expr) -> list[Expr]:
         gradient = x * norm_coefficient + gradient

@@ -9,6 +9,7 @@ import numpy as np
 from importers.common.nodes import Unsupported
 from importers.onnx.converters.features import as_rows
 from importers.onnx.converters.linear_models import labelled, model_weight, transformed
+from importers.onnx.converters.operands import choice
 from importers.onnx.graph import Node
 from importers.onnx.table import converter
 from span import ops
@@ -27,8 +28,15 @@ _TESTS = {
     "LEAF": (0, 0, 0, 0),
 }
 _MODES = list(_TESTS)
-_AGGREGATES = ["AVERAGE", "SUM", "MIN", "MAX"]
-_TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
+# How a leaf's weights for one target combine, how the trees' do, and what stands for no weight.
+_AGGREGATES = {
+    "AVERAGE": (np.add, ops.reduce_mean, 0.0),
+    "SUM": (np.add, ops.reduce_sum, 0.0),
+    "MIN": (np.minimum, ops.reduce_min, np.inf),
+    "MAX": (np.maximum, ops.reduce_max, -np.inf),
+}
+_AGGREGATE_CODES = dict(enumerate(_AGGREGATES))
+_TRANSFORM_CODES = dict(enumerate(["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]))
 _HIT_RATES = ["nodes_hitrates", "nodes_hitrates_as_tensor"]
 _MOST_LEAF_SCORES = 1 << 28
 
@@ -58,12 +66,7 @@ class _Forest:
         leaves, columns, weights = self.votes
         if len(self.modes) * targets > _MOST_LEAF_SCORES:
             raise Unsupported(f"{len(self.modes):,} nodes with {targets:,} targets are more than it can hold")
-        combine, reduce, blank = {
-            "AVERAGE": (np.add, ops.reduce_mean, 0),
-            "SUM": (np.add, ops.reduce_sum, 0),
-            "MIN": (np.minimum, ops.reduce_min, np.inf),
-            "MAX": (np.maximum, ops.reduce_max, -np.inf),
-        }[aggregate]
+        combine, reduce, blank = choice("aggregate_function", aggregate, _AGGREGATES)
         table = np.full((len(self.modes), targets), blank, x.dtype)
         combine.at(table, (leaves, columns), weights)
         total = reduce(ops.gather(model_weight(node, "leaves", table), self._leaves_for(x, node), axis=0), axes=[1])
@@ -208,8 +211,10 @@ def tree_ensemble(
     votes = count + np.arange(len(leaf_targetids)), np.array(leaf_targetids), leaf_weights.astype(FLOAT64)
     modes, features, thresholds, if_true, if_false, missing = map(np.array, zip(*rows, strict=True))
     forest = _Forest(np.array(tree_roots), modes, features, thresholds, if_true, if_false, missing, votes)
-    scores = forest.scores(_real_rows(x), n_targets, _AGGREGATES[aggregate_function], node)
-    return ops.cast(transformed(scores, _TRANSFORMS[post_transform]), x.dtype)
+    scores = forest.scores(
+        _real_rows(x), n_targets, choice("aggregate_function", aggregate_function, _AGGREGATE_CODES), node
+    )
+    return ops.cast(transformed(scores, choice("post_transform", post_transform, _TRANSFORM_CODES)), x.dtype)
 
 
 def _chain_members(rows: list[list[Any]], values: Array) -> None:
