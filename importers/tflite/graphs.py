@@ -88,9 +88,8 @@ class Graphs:
         self.builder.write_state(self._state_name(tensor), value)
 
     def _node(self, graph: Subgraph, operator: Operator) -> Node:
-        name = f"location: {operator.index}, output_name: {', '.join([tensor.name for tensor in operator.outputs])}"
         attrs = custom_options(operator.custom_data) if operator.is_custom else operator.options
-        return Node(name, operator.op_type, attrs, operator=operator, subgraph=graph, graphs=self)
+        return Node(operator.name, operator.op_type, attrs, operator=operator, subgraph=graph, graphs=self)
 
     def _convert(self, node: Node, values: dict[Tensor, Any]) -> list[Any]:
         inputs = [tensor and self._value(tensor, values) for tensor in node.operator.inputs]

@@ -43,9 +43,9 @@ def from_tflite(
     file says. `outputs` names the tensors to compute, which may be inner ones.
     """
     settings = ImportOptions.of(shape=shape_dict, dtype=dtype_dict, custom_convert_map=custom_convert_map, **options)
-    parsed = Model(_contents(model, settings.mmap))
-    entry, title = _signature(parsed, signature), parsed.source.title
-    results = entry.subgraph.outputs if not outputs else _selected(entry, outputs)
+    parsed = Model(contents_of(model, settings.mmap))
+    entry, title = choose_signature(parsed, signature), parsed.source.title
+    results = entry.subgraph.outputs if not outputs else selected_tensors(entry, outputs)
     history = History(parsed, bytes(parsed.buffer(parsed.metadata.get("debug_metadata", 0))) if settings.spans else b"")
     tries: list[Graphs] = []
 
@@ -62,7 +62,7 @@ def from_tflite(
     return import_model(Node.framework, CONVERTERS, settings, convert, nodes=nodes, title=title, defer_origins=True)
 
 
-def _contents(model: Any, mapped: bool) -> Bytes:
+def contents_of(model: Any, mapped: bool) -> Bytes:
     if isinstance(model, str | os.PathLike):
         return Bytes(read_bytes(model, mapped=mapped), Path(model).name)
     # Any generated reader of the schema will do: TensorFlow and LiteRT have their own.
@@ -76,7 +76,7 @@ def _contents(model: Any, mapped: bool) -> Bytes:
     return Bytes(memoryview(data if isinstance(data, bytes) else bytes(data)), "the model")
 
 
-def _signature(model: Model, key: str | None) -> Signature:
+def choose_signature(model: Model, key: str | None) -> Signature:
     signatures = model.signatures
     if key is not None:
         if key not in signatures:
@@ -89,7 +89,7 @@ def _signature(model: Model, key: str | None) -> Signature:
     return next((entry for entry in signatures.values() if entry.subgraph is first), Signature(first))
 
 
-def _selected(entry: Signature, names: Sequence[str]) -> list[Tensor]:
+def selected_tensors(entry: Signature, names: Sequence[str]) -> list[Tensor]:
     graph = entry.subgraph
     by_name: dict[str, dict[Tensor, None]] = {}
     for tensor in (*graph.inputs, *(tensor for operator in graph.operators for tensor in operator.outputs)):

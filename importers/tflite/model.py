@@ -79,6 +79,10 @@ class Operator:
     custom_data: memoryview
     debug_index: int
 
+    @property
+    def name(self) -> str:
+        return f"location: {self.index}, output_name: {', '.join([tensor.name for tensor in self.outputs])}"
+
 
 @dataclass(eq=False, slots=True)
 class Subgraph:
