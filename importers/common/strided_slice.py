@@ -50,16 +50,19 @@ def strided_slice(
 
 def sized_slice(x: Expr, begin: Expr, size: Expr) -> Expr:
     """`size` elements from `begin` on each axis, where a size of -1 means all that is left."""
-    starts = vector_sizes(begin)
-    stops = [
-        ops.where(ops.less(count, 0), END, count + start)
-        if isinstance(count, Expr)
-        else END
-        if count < 0
-        else start + count
-        for start, count in zip(starts, vector_sizes(size), strict=True)
-    ]
-    return ops.slice(x, starts, stops)
+    ranges: dict[int, tuple[Size, Size]] = {}
+    for axis, (dim, start, count) in enumerate(zip(x.shape, vector_sizes(begin), vector_sizes(size), strict=True)):
+        if isinstance(count, Expr):
+            ranges[axis] = start, ops.where(ops.less(count, 0), END, count + start)
+        elif isinstance(start, Expr) and count >= 0:
+            # Unlike a slice between computed bounds, this has a known length.
+            x = ops.gather(x, ops.iota(count) + start, axis=axis)
+        elif start != 0 or count not in (-1, dim):
+            ranges[axis] = start, END if count < 0 else start + count
+    if not ranges:
+        return x
+    starts, stops = zip(*ranges.values(), strict=True)
+    return ops.slice(x, starts, stops, axes=list(ranges))
 
 
 def _by_direction(step: Size, forwards: int, backwards: int) -> Size:

@@ -1,25 +1,21 @@
 """A model's inputs and outputs: from its signature, from the caller's names, or inferred from the graph."""
 
 import difflib
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from importers.common.options import ImportOptions
 from importers.tensorflow.graph import Graph, mark_wanted, split_name
-from importers.tensorflow.nodes import CONTROL, PLACEHOLDERS, VARIABLES, Block, Node, Tensor
-from span.errors import InputError, InvalidModelError, UsageError
-from span.ir.dtypes import STRING, DType
+from importers.tensorflow.loose_ends import infer_outputs
+from importers.tensorflow.nodes import CONTROL, PLACEHOLDERS, Block, Node, Tensor, listed
+from span.errors import InputError, InvalidModelError, UsageError, counted
+from span.ir.dtypes import DType
 
-_MOST_LISTED = 20
+_MOST_COMPARED = 10_000
 # Before this GraphDef version, a placeholder wrote an unknown shape as it would a scalar's.
 _SCALAR_PLACEHOLDERS_SINCE = 22
-_TRAINS = re.compile(r"(Resource)?(Sparse)?Apply")
-_HOUSEKEEPING = re.compile(r"Assert|Save|Restore|MergeV2Checkpoints|.*Summary|Print|IsVariableInit|VarIsInit|NoOp")
-_GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
-_NEVER_OUTPUTS = frozenset({"Const", "Switch", "RefSwitch", "Enter", "NextIteration", *PLACEHOLDERS, *VARIABLES})
 
 
 @dataclass
@@ -40,19 +36,19 @@ class Endpoints:
         self._options = options
         self._named = list(dict.fromkeys([*options.shape, *options.constants]))
         keys = self._signature.inputs if self._signature else {}
-        fed = {self._tensor(name, "the signature"): key for key, name in keys.items()}
-        cut = {self._tensor(name, "shape or constants"): name for name in self._named if name not in keys}
-        self.outputs = self._outputs(outputs, [*cut])
+        fed = {self._declared(name): key for key, name in keys.items()}
+        cut = [self._named_tensor(name, "shape or constants") for name in self._named if name not in keys]
+        self.outputs = self._outputs(outputs, cut)
         given = {tensor: self._input(tensor, fed.get(tensor)) for tensor in (*fed, *cut)}
         graph.cuts = {tensor: Tensor(input_.node, 0) for tensor, input_ in given.items()}
         effects = (
-            [self._tensor(name, "the signature").node for name in self._signature.effects] if self._signature else []
+            [Tensor(self._declared(name).node, CONTROL) for name in self._signature.effects] if self._signature else []
         )
-        self.block: Block = graph.block(list(self.outputs.values()), [Tensor(node, CONTROL) for node in effects])
+        self.block: Block = graph.block(list(self.outputs.values()), effects)
         mark_wanted(self.block)
 
         # A whole signature keeps even the inputs that it does not use.
-        whole = not outputs and cut.keys() <= fed.keys()
+        whole = not outputs and fed.keys() >= set(cut)
         kept = {
             tensor: input_
             for tensor, input_ in given.items()
@@ -84,8 +80,6 @@ class Endpoints:
     def _input(self, tensor: Tensor, key: str | None, stand_in: Node | None = None) -> Input:
         node, port = tensor
         dtypes = node.schema.result_dtypes(node.proto)
-        if node.schema.known and port >= len(dtypes):
-            raise InputError(f"{tensor.name!r} is not a tensor: that node has {len(dtypes)} results")
         dtype = dtypes[port] if port < len(dtypes) else node.attribute("T") or node.attribute("dtype")
         if isinstance(dtype, str):
             raise InputError(f"{tensor.name!r} cannot be an input: it holds a {dtype}, not a tensor")
@@ -105,145 +99,59 @@ class Endpoints:
     def _outputs(self, names: Sequence[str] | None, cut: list[Tensor]) -> dict[str, Tensor]:
         keys = self._signature.outputs if self._signature else {}
         if not names and not self._signature:
-            names = _infer_outputs(self._graph, cut)
+            names = infer_outputs(self._graph, cut)
         outputs = {}
         for name in [names] if isinstance(names, str) else names or keys:
             if not isinstance(name, str):
                 raise UsageError(f"outputs are named by strings, not by {name!r}")
-            tensor = self._tensor(keys.get(name, name), "outputs")
+            tensor = self._declared(keys[name]) if name in keys else self._named_tensor(name, "outputs")
             outputs[name if name in keys else tensor.name] = tensor
         return outputs
 
-    def _tensor(self, name: str, where: str) -> Tensor:
-        """A tensor of the main graph, or else of a function that the signature calls."""
-        if (tensor := self._graph.find(name)) is not None:
-            return tensor
-        if where == "the signature":
+    def _declared(self, name: str) -> Tensor:
+        if (tensor := self._graph.find(name)) is None:
             raise InvalidModelError(
                 f"{self._graph.model.title} is damaged: its signature names {name!r}, which no node gives"
             )
+        return tensor
+
+    def _named_tensor(self, name: str, where: str) -> Tensor:
+        """A tensor of the main graph, or else of a function that it calls."""
         node, port = split_name(name)
-        found = self._inlined.get(node, [])
-        if len(found) == 1:
-            return Tensor(found[0], port)
-        if found:
+        main = self._graph.find(name)
+        found = self._inlined.get(node, []) if main is None else [main.node]
+        if len(found) > 1:
             raise InputError(f"{where} names {name!r}, but {len(found)} calls each have a node of that name")
+        if not found:
+            raise InputError(
+                f"{where} names {name!r}, but {self._graph.model.title} has no such tensor{self._hint(node, where)}"
+            )
+        count = len(found[0].schema.result_dtypes(found[0].proto))
+        if found[0].schema.known and port >= count:
+            raise InputError(f"{where} names {name!r}, but that node has {counted(count, 'result')}")
+        return Tensor(found[0], port)
+
+    def _hint(self, node: str, where: str) -> str:
         keys = [*self._signature.inputs, *self._signature.outputs] if self._signature else []
         placeholders = [name for name, proto in self._graph.main.protos.items() if proto.op in PLACEHOLDERS]
-        close = difflib.get_close_matches(node, [*keys, *self._graph.main.protos, *self._inlined][:10_000])
-        hint = f"; did you mean {_listed(close)}?" if close else ""
-        if not close and where != "outputs" and (keys or placeholders):
-            hint = f"; its inputs are {_listed(self._signature.inputs if self._signature else placeholders)}"
-        raise InputError(f"{where} names {name!r}, but {self._graph.model.title} has no such tensor{hint}")
+        close = difflib.get_close_matches(node, [*keys, *self._graph.main.protos, *self._inlined][:_MOST_COMPARED])
+        inputs = list(self._signature.inputs) if self._signature else placeholders
+        if close:
+            return f"; did you mean {listed(close)}?"
+        return f"; its inputs are {listed(inputs)}" if inputs and where != "outputs" else ""
 
     @cached_property
     def _inlined(self) -> dict[str, list[Node]]:
         graph = self._graph
-        names = (
-            self._signature.outputs.values()
-            if self._signature
-            else graph.main.protos
-            if graph.model.graph.library.function
-            else ()
-        )
+        if not graph.model.graph.library.function:
+            return {}
+        names = self._signature.outputs.values() if self._signature else graph.main.protos
         by_name = defaultdict(list)
-        for node in graph.reach(self._tensor(name, "the signature").node for name in names):
+        for node in graph.reach(self._declared(name).node for name in names):
             if node.instance is not graph.main and node.instance.nodes.get(node.name) is node:
                 by_name[node.name].append(node)
         return by_name
 
 
-def _infer_outputs(graph: Graph, cut: list[Tensor]) -> list[str]:
-    """The tensors that the inputs lead to, and that nothing reads but savers, summaries, asserts and optimisers."""
-    protos = graph.main.protos
-    readers: dict[str, list[str]] = defaultdict(list)
-    awaited = set()
-    for name, proto in protos.items():
-        for reference in proto.input:
-            if reference[:1] == "^":
-                awaited.add(reference[1:])
-            else:
-                readers[reference if reference in protos else split_name(reference)[0]].append(name)
-    op_types = {proto.op for proto in protos.values()}
-    sinks = {op_type for op_type in op_types if _HOUSEKEEPING.match(op_type) or _TRAINS.match(op_type)}
-    trains = any(map(_TRAINS.match, op_types))
-    skipped = {name for name, proto in protos.items() if proto.op in sinks or (trains and _GRADIENT_SCOPE.search(name))}
-    fed = [tensor.node.name for tensor in cut]
-    sources = [name for name, proto in protos.items() if proto.op.startswith(("Placeholder", "IteratorGetNext"))]
-    reached = _downstream([*fed, *sources], readers) or protos.keys()
-
-    def is_end(name: str) -> bool:
-        return (
-            name in reached
-            and name not in skipped
-            and name not in awaited
-            and skipped.issuperset(readers.get(name, ()))
-        )
-
-    ends = [graph.node(graph.main, name) for name in protos if is_end(name)]
-    ends = [node for node in ends if _gives_output(node, readers)]
-    if not ends:
-        list(graph.reach(graph.node(graph.main, name) for name in protos))  # a cycle is the likely cause
-        raise UsageError(
-            f"{graph.model.title} has no tensor that looks like an output; name one with --output or outputs="
-        )
-    if trains and fed:
-        labelled = _downstream([r for name in sources for r in _unfed_readers(graph, name, cut, readers)], readers)
-        ends = [node for node in ends if node.name not in labelled] or ends
-        trains = len(ends) > 1 or ends[0].name in labelled
-    names = [name for node in ends for name in _result_names(node)]
-    if trains:
-        raise UsageError(
-            f"{graph.model.title} is a training graph, so its outputs are ambiguous. Name them with --output NAME "
-            f"or outputs=[NAME]. The candidates are {_listed(names)}, or any tensor before them"
-        )
-    return names
-
-
-def _unfed_readers(graph: Graph, source: str, cut: list[Tensor], readers: dict[str, list[str]]) -> list[str]:
-    """The nodes that read a port of `source` which the caller does not feed."""
-    fed = {(tensor.node.name, tensor.port) for tensor in cut}
-    if graph.main.protos[source].op == "PlaceholderWithDefault":
-        return []
-    reads = (
-        (reader, split_name(name)) for reader in readers.get(source, ()) for name in graph.main.protos[reader].input
-    )
-    return [reader for reader, tensor in reads if tensor[0] == source and tensor not in fed]
-
-
-def _downstream(start: Iterable[str], readers: dict[str, list[str]]) -> set[str]:
-    reached: set[str] = set()
-    pending = list(start)
-    while pending:
-        if (name := pending.pop()) not in reached:
-            reached.add(name)
-            pending += readers.get(name, ())
-    return reached
-
-
-def _gives_output(node: Node, readers: dict[str, list[str]]) -> bool:
-    """Whether a node that nothing of substance reads is more than a loose end of control flow or of saving."""
-    if node.op_type in _NEVER_OUTPUTS or node.writes_variable or node.name.endswith(("/switch_t", "/switch_f")):
-        return False
-    protos = node.instance.protos
-    if any(protos[reader].op in ("Assert", "SaveV2", "RestoreV2") for reader in readers.get(node.name, ())):
-        return False
-    dtypes = node.schema.result_dtypes(node.proto)
-    return not node.schema.known or any(not isinstance(dtype, str) and dtype != STRING for dtype in dtypes)
-
-
-def _result_names(node: Node) -> list[str]:
-    """Ports past the first are a Merge's index, or batch normalisation's statistics for training."""
-    only_first = node.op_type.endswith("Merge") or node.op_type.startswith("FusedBatchNorm")
-    count = 1 if only_first else max(len(node.schema.result_dtypes(node.proto)), 1)
-    return [Tensor(node, port).name for port in range(count)]
-
-
 def _spellings(tensor: Tensor) -> list[str]:
     return [tensor.name, f"{tensor.node.name}:{tensor.port}"]
-
-
-def _listed(names: Iterable[str]) -> str:
-    shown = [repr(name) for name in names]
-    more = f" and {len(shown) - _MOST_LISTED} more" if len(shown) > _MOST_LISTED else ""
-    return ", ".join(shown[:_MOST_LISTED]) + more

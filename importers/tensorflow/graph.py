@@ -63,6 +63,7 @@ class Graph:
         for node in postorder(back_edges, lambda node: self._earlier(node, back_edges), self._ordered):
             steps.append(node)
             if isinstance(node, Branch):
+                node.by_index = node.op_type.endswith("Case")
                 arguments = [tensor for tensor in node.controls if tensor.port != CONTROL]
                 node.arms = [self._body(node, name, arguments) for name in _functions_of(node.proto)]
             elif isinstance(node, Loop):
@@ -97,7 +98,7 @@ class Graph:
         if node.op_type in self._overridden:
             return
         if node.op_type in _CALLS:
-            self._inline(node, node.attribute("f"))
+            self._inline(node, *_functions_of(node.proto))
         elif node.op_type in self._functions:
             self._inline(node, node.op_type)
         elif node.op_type == "IdentityN":

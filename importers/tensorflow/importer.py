@@ -15,12 +15,14 @@ from importers.tensorflow.nodes import PLACEHOLDERS, VARIABLES, Node
 from importers.tensorflow.readers.files import read_file
 from importers.tensorflow.readers.live import read_object
 from importers.tensorflow.translation import Translation
+from span.collector import collector_paused
 from span.errors import InvalidModelError
 from span.extras import require
 from span.ir.dtypes import Array
 from span.module import Module
 
 
+@collector_paused()
 def from_tensorflow(
     graph: Any,
     *,
@@ -62,4 +64,6 @@ def from_tensorflow(
                 node.attrs = node.schema.attributes(node.proto, model.contents)
                 yield node
 
-    return import_model("tensorflow", converter, options, convert, nodes=converted_nodes, title=model.title)
+    return import_model(
+        "tensorflow", converter, options, convert, nodes=converted_nodes, title=model.title, defer_origins=is_path
+    )

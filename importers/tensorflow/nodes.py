@@ -18,6 +18,7 @@ from span.ir.types import TensorType, Type
 
 # The port of an edge that only orders two nodes.
 CONTROL = -1
+_MOST_LISTED = 20
 
 IDENTITIES = frozenset(
     {"Identity", "Snapshot", "StopGradient", "PreventGradient", "GuaranteeConst", "DeepCopy", "PlaceholderWithDefault"}
@@ -181,9 +182,10 @@ class Block:
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class Branch(Node):
-    """Its input picks an arm: the first of two if true, or by index for a Case."""
+    """Its input picks an arm: the first of two if it is true, or else `by_index`."""
 
     arms: list[Block] = field(default_factory=list)
+    by_index: bool = False
 
     @property
     def blocks(self) -> Sequence[Block]:
@@ -271,3 +273,10 @@ def postorder(roots: Iterable[Node], visit: Callable[[Node], Iterable[Node]], do
                 del path[stack.pop()]
                 done.add(node)
                 yield node
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a message."""
+    shown = [repr(name) for name in names]
+    more = f" and {len(shown) - _MOST_LISTED} more" if len(shown) > _MOST_LISTED else ""
+    return ", ".join(shown[:_MOST_LISTED]) + more

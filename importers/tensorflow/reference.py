@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
 
@@ -20,7 +19,7 @@ from importers.tensorflow.model import Model, Proto, StoredVariable
 from importers.tensorflow.nodes import PLACEHOLDERS, VARIABLES
 from importers.tensorflow.readers.files import read_file
 from importers.tensorflow.readers.live import read_object
-from importers.tensorflow.tensors import text_array
+from importers.tensorflow.tensors import copied
 from span.debug.nodes import exposable_nodes
 from span.debug.sources import Reference
 from span.ir.dtypes import Array
@@ -71,8 +70,8 @@ def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[s
         results, inner = session.run((outputs, [result for _, result in exposed]), feeds)
     return Reference(
         f"TensorFlow {tf.__version__}",
-        list(map(_as_array, results)),
-        [(name, _as_array(value)) for (name, _), value in zip(exposed, inner, strict=True)],
+        list(map(copied, results)),
+        [(name, copied(value)) for (name, _), value in zip(exposed, inner, strict=True)],
     )
 
 
@@ -203,8 +202,3 @@ def _inside_loops(nodes: Iterable[Proto]) -> set[str]:
             inside.add(node.name)
             pending += [] if node.op.endswith("Exit") else readers[node.name]
     return inside
-
-
-def _as_array(value: Any) -> Array:
-    array = np.asarray(value)
-    return text_array(value) if array.dtype.kind in "OS" else array

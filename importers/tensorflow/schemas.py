@@ -48,7 +48,7 @@ class Schema:
         self._implied = {name for arg in self._inputs for name in (arg.type_attr, arg.number_attr, arg.type_list_attr)}
         self._free_defaults = {name: value for name, value in self._defaults.items() if name not in self._implied}
         self._takes_lists = any(map(_is_list, self._inputs))
-        self.takes_reference = bool(self._inputs) and self._inputs[0].is_ref
+        self.takes_reference = any(arg.is_ref for arg in self._inputs[:1])
 
     def attributes(self, node: Proto, contents: Mapping[bytes, memoryview], *, implied: bool = False) -> dict[str, Any]:
         """A node's attributes, with the defaults of those that it leaves out."""
@@ -63,7 +63,8 @@ class Schema:
         """One entry for each input of the definition, where some are lists."""
         if not self._takes_lists:
             return inputs
-        groups, start = [], 0
+        groups: list[Any] = []
+        start = 0
         for arg in self._inputs:
             stop = start + self._length(node, arg)
             groups += [inputs[start:stop]] if _is_list(arg) else inputs[start:stop]

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,12 @@ def array_from_bytes(data: bytes | memoryview, shape: tuple[int, ...], dtype: DT
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def text_array(values: object) -> Array:
+def copied(value: Any) -> Array:
+    """A value that TensorFlow gave, as an array of our own."""
+    return _text_array(value) if isinstance(value, bytes) or value.dtype == STRING else np.array(value)
+
+
+def _text_array(values: object) -> Array:
     """TensorFlow's strings, which are bytes, as `str`."""
     array = np.asarray(values, STRING)
     return np.array([item.decode(errors="surrogateescape") for item in array.flat], STRING).reshape(array.shape)
@@ -83,7 +89,7 @@ def array_of(proto: Proto, contents: Mapping[bytes, memoryview]) -> Array | None
 
 def _listed_values(proto: Proto, dtype: DType) -> Array:
     if dtype == STRING:
-        return text_array(list(proto.string_val))
+        return _text_array(list(proto.string_val))
     if dtype.name.startswith("float8"):
         return np.frombuffer(proto.float8_val, dtype)
     field = _FIELD_OF_DTYPE.get(dtype.name, "int_val")

@@ -47,22 +47,20 @@ class Translation:
     def _run(self, block: Block, ports: Collection[int]) -> list[Any]:
         """The block's results at these ports."""
         for node in block.steps:
-            if node.wanted and node not in self._inputs:
+            if node.wanted and (node not in self._inputs or max(node.wanted) > 0):
                 self._builder.emit(node, partial(self._step, node))
         return [dereferenced(self._value(block.results[port])) for port in ports]
 
     def _value(self, tensor: Tensor) -> Any:
-        node, port = tensor
-        results = self._values[node]
-        if port < len(results):
-            return results[port]
-        if port < len(node.schema.result_dtypes(node.proto)):
-            raise Unsupported(f"it reads result {port} of {node.name!r}, which is not supported")
-        raise InvalidModelError(f"the graph reads {tensor.name!r}, but that node has no such result")
+        return self._values[tensor.node][tensor.port]
 
     def _step(self, node: Node) -> list[Expr]:
         """Converts a node, and gives the expressions that stand for it."""
-        results = self._values[node] = self._convert(node)
+        results = self._values[node] = [self._inputs[node]] if node in self._inputs else self._convert(node)
+        if (port := max(node.wanted)) >= len(results):
+            if port < len(node.schema.result_dtypes(node.proto)):
+                raise Unsupported(f"its result {port} is not supported")
+            raise InvalidModelError(f"the graph reads {Tensor(node, port).name!r}, but that node has no such result")
         if len(results) == 1 and isinstance(results[0], Expr):
             return results
         lengths = (result.length for result in results if isinstance(result, TensorList))
@@ -118,21 +116,23 @@ class Translation:
     def _branch(self, node: Branch) -> list[Any]:
         ports = sorted(node.wanted - {CONTROL})
         selector = dereferenced(self._value(node.inputs[0]))
-        by_index = node.op_type.endswith("Case")
+        last = len(node.arms) - 1
+
+        def takes_lower(arms: range, half: int) -> Expr:
+            if not node.by_index:
+                return truth(selector)
+            below = ops.less(selector, arms[half])
+            # An index out of range, on either side, takes the last arm.
+            return ops.logical_and(ops.greater_equal(selector, 0), below) if arms[-1] == last else below
 
         def choose(arms: range) -> list[Any]:
+            """Halving keeps a long Case shallow."""
             if len(arms) == 1:
                 return self._run(node.arms[arms[0]], ports)
-            # Halving keeps a long Case shallow. An index out of range takes the last arm.
             half = len(arms) // 2
-            if by_index:
-                below = ops.less(selector, arms[half])
-                first = ops.logical_and(ops.greater_equal(selector, 0), below) if arms[-1] == last else below
-            else:
-                first = truth(selector)
-            return branch(self._builder, first, lambda: choose(arms[:half]), lambda: choose(arms[half:]), _align)
+            lower, upper = partial(choose, arms[:half]), partial(choose, arms[half:])
+            return branch(self._builder, takes_lower(arms, half), lower, upper, _align)
 
-        last = len(node.arms) - 1
         return _at_ports(ports, choose(range(len(node.arms))))
 
     def _loop(self, node: Loop) -> list[Any]:

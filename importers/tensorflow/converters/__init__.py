@@ -3,16 +3,20 @@
 An attribute that a node leaves out has the default of the op's definition by the time it gets here.
 """
 
-from importers.tensorflow.converters import (
+from importers.tensorflow.converters import (  # noqa: F401
     activations,
     audio,
+    colour,
     constants,
     control,
     convolution,
+    decoding,
     detection,
     elementwise,
     fourier,
+    fused,
     indexing,
+    linear_algebra,
     lists,
     matrices,
     normalization,
@@ -27,12 +31,9 @@ from importers.tensorflow.converters import (
     slicing,
     sorting,
     sparse,
+    special,
     variables,
 )
 from importers.tensorflow.converters.table import converter
 
-__all__ = [
-    "activations", "audio", "constants", "control", "converter", "convolution", "detection", "elementwise", "fourier",
-    "indexing", "lists", "matrices", "normalization", "pooling", "quantization", "random", "recurrent", "reductions",
-    "resampling", "segments", "shapes", "slicing", "sorting", "sparse", "variables",
-]  # fmt: skip
+__all__ = ["converter"]

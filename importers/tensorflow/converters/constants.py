@@ -6,6 +6,7 @@ from importers.tensorflow.nodes import Node
 from span import ops
 from span.ir.dtypes import STRING, Array, DType, is_float
 from span.ir.expr import Constant, Expr, const
+from span.ir.known import LARGEST_KNOWN
 
 
 @converter("Const", "HostConst", ignored=["dtype"])
@@ -13,8 +14,8 @@ def constant(*, value: Array | None, node: Node) -> Expr:
     """Scalars and small lists of integers are settings of their readers, not weights."""
     if value is None:
         raise Unsupported("it holds no plain tensor")
-    made = Constant(value, name=node.name)
-    return Constant(value) if made.known is not None and not (value.ndim and is_float(value.dtype)) else made
+    is_weight = value.size > LARGEST_KNOWN or (value.ndim and is_float(value.dtype))
+    return Constant(value, name=node.name if is_weight else None)
 
 
 @converter("Fill")

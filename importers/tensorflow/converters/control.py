@@ -7,7 +7,7 @@ from importers.common.builder import Builder
 from importers.tensorflow.converters.table import converter
 from importers.tensorflow.nodes import IDENTITIES
 from span import ops
-from span.ir.dtypes import BOOL, STRING
+from span.ir.dtypes import BOOL, INT32, STRING
 from span.ir.expr import Expr, const
 from span.ops.shapes import index_scalar, size_product
 
@@ -31,6 +31,12 @@ def ensure_shape(x: Expr, *, shape: Sequence[int | None] | None, builder: Builde
     for axis, size in checked.items():
         builder.require(ops.equal(index_scalar(ops.size(x, axis)), size), f"axis {axis} must have size {size}")
     return ops.reshape(x, [checked.get(axis, size) for axis, size in enumerate(ops.sizes(x))]) if checked else x
+
+
+@converter("DeviceIndex")
+def device_index(*, device_names: Sequence[str]) -> Expr:
+    """Where a graph holds one implementation for each kind of device, that for the CPU is imported."""
+    return const([*device_names, "CPU"].index("CPU"), INT32)
 
 
 @converter("ToBool")

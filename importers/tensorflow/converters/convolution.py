@@ -90,7 +90,7 @@ def patches(x: Expr, *, ksizes: Sequence[int], strides: Sequence[int], padding: 
 def _weight(filters: Expr, node: Node) -> tuple[Expr, int]:
     """The filters as (outputs, inputs / groups, *window), and the groups as far as they alone tell."""
     groups = 1
-    if node.op_type.startswith("Depthwise"):
+    if "Depthwise" in node.op_type:
         *window, groups, multiplier = _static_sizes(filters)
         filters = ops.reshape(filters, [*window, 1, groups * multiplier])
     return ops.transpose(filters, perm=[-1, -2, *range(filters.rank - 2)]), groups

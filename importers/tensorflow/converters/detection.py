@@ -3,6 +3,7 @@
 import numpy as np
 
 from importers.common.batched_indexing import batched_gather
+from importers.common.soft_suppression import soft_suppression
 from importers.tensorflow.converters.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT32, INT32
@@ -47,7 +48,7 @@ def non_max_suppression_v5(
         kept = non_max_suppression_v3(boxes, scores, limit, max_overlap, min_score)
         return [kept, ops.gather(scores, kept, axis=0)]
 
-    results = ops.cond(ops.greater(sigma, 0), lambda: _soft_suppression(boxes, scores, limit, min_score, sigma), hard)
+    results = ops.cond(ops.greater(sigma, 0), lambda: soft_suppression(boxes, scores, limit, min_score, sigma), hard)
     return [*(_padded(result, limit) if pad_to_max_output_size else result for result in results), _count(results[0])]
 
 
@@ -91,27 +92,6 @@ def combined_non_max_suppression(
         ops.cast(positions // count, FLOAT32),
         ops.reduce_sum(ops.cast(valid, INT32), axes=[1]),
     ]
-
-
-def _soft_suppression(boxes: Expr, scores: Expr, limit: Expr, min_score: Expr, sigma: Expr) -> list[Expr]:
-    """A box is not dropped for its overlap with a better one: its score shrinks."""
-    first, second = ops.split(boxes, 2, axis=1)
-    low, high = ops.minimum(first, second), ops.maximum(first, second)
-    areas = ops.reduce_prod(high - low, axes=[1])
-
-    def goes_on(left: Expr, kept: Expr, _: Expr) -> Expr:
-        return ops.logical_and(ops.less(_count(kept), limit), ops.greater(ops.reduce_max(left), min_score))
-
-    def take_best(left: Expr, kept: Expr, kept_scores: Expr) -> list[Expr]:
-        best = ops.argmax(left, axis=0, keepdims=True)
-        own_low, own_high, own_area, score = (ops.gather(x, best, axis=0) for x in (low, high, areas, left))
-        shared = ops.reduce_prod(ops.maximum(ops.minimum(high, own_high) - ops.maximum(low, own_low), 0), axes=[1])
-        overlaps = ops.where(ops.greater(shared, 0), shared / (areas + own_area - shared), 0)
-        alive = ops.logical_and(ops.greater(left, min_score), ops.not_equal(ops.iota(ops.size(left, 0)), best))
-        left = ops.where(alive, left * ops.exp(overlaps * overlaps * (-0.5 / sigma)), -np.inf)
-        return [left, ops.concat([kept, ops.cast(best, INT32)]), ops.concat([kept_scores, score])]
-
-    return ops.while_loop(goes_on, take_best, [scores, const([], INT32), const([], scores.dtype)])[1:]
 
 
 def _padded(vector: Expr, length: Expr) -> Expr:

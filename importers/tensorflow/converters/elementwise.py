@@ -13,6 +13,7 @@ from span import ops
 from span.ir.dims import provably_different
 from span.ir.dtypes import DType, is_float, is_integer, kind
 from span.ir.expr import Expr, const
+from span.ir.known import concrete
 from span.ops.shapes import along_axis
 
 
@@ -45,7 +46,6 @@ _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "Cos": ops.cos,
     "Cosh": ops.cosh,
     "Erf": ops.erf,
-    "Erfc": lambda x: 1 - ops.erf(x),
     "Exp": ops.exp,
     "Expm1": ops.expm1,
     "Floor": _rounding(ops.floor),
@@ -144,7 +144,8 @@ def bias_add(x: Expr, bias: Expr, *, data_format: str = "NHWC") -> Expr:
 @converter("ClipByValue")
 def clip_by_value(x: Expr, low: Expr, high: Expr) -> Expr:
     """Where the bounds cross, the lower one wins."""
-    return ops.maximum(ops.minimum(x, high), low)
+    ordered = concrete(ops.less_equal(low, high))
+    return ops.clip(x, low, high) if ordered is not None and ordered.all() else ops.maximum(ops.minimum(x, high), low)
 
 
 @converter("Select")

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from importers.common.grid_sampling import sample_points
 from importers.common.image_resize import resize_image
 from importers.common.nodes import Unsupported
 from importers.tensorflow.converters.table import converter
 from span import ops
-from span.ir.dtypes import FLOAT32, INT64
+from span.ir.dtypes import FLOAT32, INT64, is_float
 from span.ir.expr import Expr, const
 from span.ops.quantization import round_ties
 from span.ops.resampling import cubic_weight, sample_axis
@@ -130,6 +131,29 @@ def crop_and_resize(
         crops = between(lambda y: between(partial(at, y), xs), ys)
     inside = ops.logical_and(_within(ys, _real(height - 1)), _within(xs, _real(width - 1)))
     return ops.where(ops.expand_dims(inside, axes=[3]), crops, extrapolation_value)
+
+
+@converter("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def projective_transform(
+    images: Expr, transforms: Expr, size: Expr, fill: Expr | None = None, *, interpolation: str, fill_mode: str
+) -> Expr:
+    """Each row of `transforms` is the first eight entries of a matrix that maps an output pixel to its source."""
+    if fill_mode not in ("CONSTANT", "NEAREST") or not is_float(images.dtype):
+        raise Unsupported(f"it has the fill mode {fill_mode}, on {images.dtype}")
+    rows, columns = vector_sizes(size)
+    y, x = ops.expand_dims(_counted(rows), axes=[1]), _counted(columns)
+    m = ops.split(ops.reshape(ops.broadcast_to(transforms, [ops.size(images, 0), 8]), [-1, 1, 8]), 8, axis=2)
+    depth = m[6] * x + m[7] * y + 1
+    positions = [(m[first] * x + m[first + 1] * y + m[first + 2]) / depth for first in (3, 0)]
+    if fill_mode == "NEAREST":
+        positions = [ops.clip(at, 0, _real(ops.size(images, axis) - 1)) for axis, at in enumerate(positions, 1)]
+    if interpolation == "NEAREST":
+        positions = [round_ties(at, "away") for at in positions]
+    # Sampling gives zeros outside, so it works on the differences from the fill.
+    outside = fill or const(0.0)
+    source = ops.move_axis(ops.cast(images, FLOAT32) - outside, -1, 1)
+    sampled = sample_points(source, positions, "nearest" if interpolation == "NEAREST" else "linear")
+    return ops.cast(ops.move_axis(sampled, 1, -1) + outside, images.dtype)
 
 
 def _crop_positions(first: Expr, last: Expr, length: Size, count: Size) -> Expr:

@@ -8,17 +8,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from importers.common.wire import read_varint
 from importers.tensorflow.containers import TABLE_MAGIC
 from importers.tensorflow.model import Proto
-from importers.tensorflow.tensors import array_from_bytes, dtype_of, text_array
+from importers.tensorflow.tensors import array_from_bytes, copied, dtype_of
 from span.errors import InvalidModelError
 from span.files import read_bytes
 from span.ir.dtypes import STRING, Array
 
 _FOOTER_BYTES = 48
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class _Compressed(Exception):
@@ -33,12 +32,13 @@ class Checkpoint:
         self._mapped = mapped
         self._shards: dict[int, memoryview] = {}
 
-    def tensor(self, name: str) -> Array:
+    def tensor(self, name: str, part: str, data_type: int) -> Array:
+        """`part` is "" for a whole tensor, or says which slice of it a partitioned variable holds."""
         from google.protobuf.message import DecodeError
         from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
-        if self._index is None:
-            return self._read_with_tensorflow(name)
+        if self._index is None or part:
+            return self._restored_by_tensorflow(name, part, data_type)
         if name.encode() not in self._index or b"" not in self._index:
             raise InvalidModelError(f"the checkpoint {self._prefix} holds no value for the variable {name!r}")
         try:
@@ -48,16 +48,14 @@ class Checkpoint:
             raise InvalidModelError(f"{self._prefix}.index is damaged: {error}") from error
         dtype = dtype_of(entry.dtype)
         if entry.slices or isinstance(dtype, str) or dtype == STRING or header.endianness != header.LITTLE:
-            return self._read_with_tensorflow(name)
+            return self._restored_by_tensorflow(name, part, data_type)
         shape = tuple(abs(dim.size) for dim in entry.shape.dim)
         return array_from_bytes(self._bytes_of(entry, header.num_shards), shape, dtype, f"the variable {name!r}")
 
     def _bytes_of(self, entry: Proto, shard_count: int) -> memoryview:
         path = Path(f"{self._prefix}.data-{entry.shard_id:05}-of-{shard_count:05}")
         if entry.shard_id not in self._shards:
-            if not path.is_file():
-                raise InvalidModelError(f"the model's variables are missing: there is no {path}")
-            self._shards[entry.shard_id] = read_bytes(path, mapped=self._mapped)
+            self._shards[entry.shard_id] = _read(path, mapped=self._mapped)
         shard = self._shards[entry.shard_id]
         end = entry.offset + entry.size
         if not 0 <= entry.offset <= end <= len(shard):
@@ -70,25 +68,36 @@ class Checkpoint:
     @cached_property
     def _index(self) -> dict[bytes, bytes] | None:
         path = Path(f"{self._prefix}.index")
-        if not path.is_file():
-            if self._prefix.is_file():
-                return None
-            raise InvalidModelError(f"the model's variables are missing: there is no {path}")
+        if self._prefix.is_file() and not path.is_file():
+            return None
         try:
-            return _read_table(read_bytes(path, mapped=False))
+            return _read_table(_read(path, mapped=False))
         except _Compressed:
             return None
         except (ValueError, IndexError) as error:
             raise InvalidModelError(f"{path} is damaged or cut off: {error}. Download or save it again") from error
 
-    def _read_with_tensorflow(self, name: str) -> Array:
+    def _restored_by_tensorflow(self, name: str, part: str, data_type: int) -> Array:
         import tensorflow as tf
 
         try:
-            value = tf.compat.v1.train.NewCheckpointReader(str(self._prefix)).get_tensor(name)
-        except (tf.errors.OpError, RuntimeError, ValueError) as error:
-            raise InvalidModelError(f"cannot read {name!r} from the checkpoint {self._prefix}: {error}") from error
-        return text_array(value) if isinstance(value, bytes) or value.dtype == STRING else np.asarray(value)
+            with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+                arguments = {"tensor_names": [name], "shape_and_slices": [part], "dtypes": [data_type]}
+                return copied(session.run(tf.raw_ops.RestoreV2(prefix=str(self._prefix.absolute()), **arguments))[0])
+        except (tf.errors.OpError, TypeError, ValueError) as error:
+            cause = getattr(error, "message", str(error)).strip().rpartition("\n\n")[2][:300]
+            raise InvalidModelError(f"cannot read {name!r} from the checkpoint {self._prefix}: {cause}") from error
+
+
+def _read(path: Path, *, mapped: bool) -> memoryview:
+    if not path.is_file():
+        raise InvalidModelError(f"the model's variables are missing: there is no {path}")
+    data = read_bytes(path, mapped=mapped)
+    if data[: len(_LFS_POINTER)] == _LFS_POINTER:
+        raise InvalidModelError(
+            f"{path} is a Git LFS pointer, not the variables; fetch the real file with `git lfs pull`"
+        )
+    return data
 
 
 def _read_table(table: memoryview) -> dict[bytes, bytes]:

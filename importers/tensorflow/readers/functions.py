@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from importers.common.options import ImportOptions, Shapes
 from importers.tensorflow.model import Model, Signature, StoredVariable
 from importers.tensorflow.readers.stacks import live_stacks
-from importers.tensorflow.tensors import text_array
+from importers.tensorflow.tensors import copied
 from span.errors import InputError, SpanError
-from span.ir.dtypes import STRING, Array, as_dtype, dtype_name
+from span.ir.dtypes import Array, as_dtype, dtype_name
 from span.module import unique_names
 
 
@@ -65,10 +63,6 @@ def traced(trace: Callable[[], Any], title: str) -> Any:
         raise InputError(
             f"cannot trace {title} with these inputs; give each one's shape with shape=.\n{error}"
         ) from error
-
-
-def copied(value: Any) -> Array:
-    return text_array(value) if isinstance(value, bytes) or value.dtype == STRING else np.array(value)
 
 
 def _value_of(variable: Any) -> Array:

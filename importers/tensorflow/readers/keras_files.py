@@ -1,6 +1,8 @@
 """Keras's .keras and .h5 files. Keras rebuilds the model from the file's config, which is checked first."""
 
+import inspect
 import json
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ from span.extras import require
 _LARGEST_CONFIG = 1 << 28
 # Python bytecode, a function by name, a pickle, and a SavedModel from elsewhere on the disk.
 _RUNS_CODE = ("__lambda__", "Lambda", "TorchModuleWrapper", "TFSMLayer")
+_ONCE_WIDER = re.compile(r"(Depthwise|Separable)Conv[12]D|Conv[123]DTranspose|SpatialDropout[123]D|LSTM|GRU|SimpleRNN")
 _OWN_PACKAGES = ("keras", "tf_keras", "tensorflow", "builtins")
 
 
@@ -32,7 +35,9 @@ def read_keras_file(path: Path, container: str, options: ImportOptions) -> Model
         try:
             if named != path:
                 named.symlink_to(path.absolute())
-            model = keras.saving.load_model(named.absolute(), compile=False, safe_mode=not options.trust)
+            model = keras.saving.load_model(
+                named.absolute(), _older_layers(config, keras), compile=False, safe_mode=not options.trust
+            )
         except Exception as error:
             raise InvalidModelError(
                 f"Keras {keras.__version__} cannot load {path}: {_first_cause(error)}\n"
@@ -71,6 +76,28 @@ def _refuse_code(config: Any, path: Path, keras: Any) -> None:
         else:
             continue
         raise UsageError(f"{path} holds {held}. If you trust the file, pass --trust or trust=True")
+
+
+def _older_layers(config: Any, keras: Any) -> dict[str, type]:
+    """Layers that accept what Keras 2 wrote into their configs, and that meant nothing for them."""
+
+    def tolerant(layer: Any) -> type:
+        taken = inspect.signature(layer).parameters
+
+        def from_config(_: type, options: dict[str, Any]) -> Any:
+            return layer.from_config(
+                {name: value for name, value in options.items() if name in taken or not _is_idle(name, value)}
+            )
+
+        return type(layer.__name__, (layer,), {"from_config": classmethod(from_config)})
+
+    names = {str(item.get("class_name")) for item in _dicts_in(config) if "module" not in item}
+    return {name: tolerant(getattr(keras.layers, name)) for name in names if _ONCE_WIDER.fullmatch(name)}
+
+
+def _is_idle(option: str, value: Any) -> bool:
+    for_training = option in ("kernel_initializer", "kernel_regularizer", "kernel_constraint", "noise_shape")
+    return for_training or (option, value) in (("groups", 1), ("time_major", False))
 
 
 def _dicts_in(config: Any) -> Iterator[dict[str, Any]]:

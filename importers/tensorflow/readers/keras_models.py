@@ -1,8 +1,10 @@
 """Keras models, traced for inference."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from importers.common.options import ImportOptions
@@ -10,6 +12,8 @@ from importers.tensorflow.model import Model, Signature
 from importers.tensorflow.readers.functions import read_concrete_function, tensor_specs, traced
 from span.errors import InputError, UsageError
 from span.module import unique_names
+
+_marking = threading.RLock()
 
 
 def is_keras_model(source: Any) -> bool:
@@ -32,7 +36,7 @@ def read_keras_model(model: Any, options: ImportOptions) -> Model:
     def call(*inputs: Any) -> Any:
         return model(tf.nest.pack_sequence_as(structure, list(inputs)), training=False)
 
-    with _observing_layers() as layers:
+    with _marking_idle_layers(model), _observing_layers() as layers:
         tracer = tf.function(call, input_signature=list(specs.values()), autograph=False)
         function = traced(tracer.get_concrete_function, f"the Keras model {model.name!r}")
     read = read_concrete_function(function, options)
@@ -89,10 +93,12 @@ def _observing_layers() -> Iterator[dict[str, str]]:
 
     layers: dict[str, str] = {}
 
-    def observe(op_type: str, inputs: Any, attrs: Any, outputs: Any, op_name: str = "", graph: Any = None) -> None:
+    def observe(
+        op_type: str, inputs: Any, attrs: Any, outputs: Any, op_name: str | None = None, graph: Any = None
+    ) -> None:
         # A nested tf.function names its nodes afresh, and takes its scope from its call.
         running = global_state.get_global_attribute("name_scope_stack") or ()
-        if graph is not None and running and op_name.startswith(running[0].name):
+        if graph is not None and running and op_name and op_name.startswith(running[0].name):
             layers[op_name] = "/".join(scope.name for scope in running)
 
     op_callbacks.add_op_callback(observe)
@@ -100,3 +106,21 @@ def _observing_layers() -> Iterator[dict[str, str]]:
         yield layers
     finally:
         op_callbacks.remove_op_callback(observe)
+
+
+@contextlib.contextmanager
+def _marking_idle_layers(model: Any) -> Iterator[None]:
+    """Makes a layer that returns its input, as Dropout does, leave an Identity, so that it can be found."""
+    import tensorflow as tf
+
+    def call(original: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+        result = original(*inputs, **options)
+        return tf.identity(result) if inputs and result is inputs[0] and tf.is_symbolic_tensor(result) else result
+
+    with _marking, contextlib.ExitStack() as restore:
+        for layer in model._flatten_layers():
+            # The copy loses the input's mask, which only these layers put back.
+            if layer.supports_masking and not layer.weights and "call" not in vars(layer):
+                vars(layer)["call"] = partial(call, layer.call)
+                restore.callback(vars(layer).pop, "call")
+        yield

@@ -6,10 +6,11 @@ from typing import Any
 
 from importers.common.options import ImportOptions
 from importers.tensorflow.model import Model, StoredVariable
-from importers.tensorflow.readers.functions import copied, read_concrete_function, tensor_specs, traced
+from importers.tensorflow.readers.functions import read_concrete_function, tensor_specs, traced
 from importers.tensorflow.readers.keras_models import is_keras_model, read_keras_model
 from importers.tensorflow.readers.signatures import choose_signature, from_meta_graph, refuse_signature
 from importers.tensorflow.readers.stacks import live_stacks
+from importers.tensorflow.tensors import copied
 from span.errors import InvalidModelError, UsageError
 from span.ir.dtypes import Array
 

@@ -20,9 +20,9 @@ def saved_variables(model: Model, restore_op: str, checkpoint: Checkpoint) -> di
     if handles and (root := graph.find(restore_op)) is not None:
         for node in list(graph.reach([root.node])):
             if node.op_type in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
-                handle, value = map(first_source, node.inputs)
-                if handle.node.op_type in VARIABLES and value.node.op_type in _RESTORES:
-                    entries[handle.node.variable_key] = _entry(value)
+                target, value = map(first_source, node.inputs)
+                if target.node.op_type in VARIABLES and value.node.op_type in _RESTORES:
+                    entries[target.node.variable_key] = _entry(value)
     variables: dict[str, StoredVariable] = {}
     for handle in handles:
         key = handle.variable_key
@@ -44,11 +44,7 @@ def _entry(restored: Tensor) -> tuple[str, str]:
 
 
 def _load(checkpoint: Checkpoint, handle: Node, name: str, part: str) -> Array:
-    value = checkpoint.tensor(name)
-    if part:
-        # The whole shape, then "start,length" or "-" for each axis, as in "10 4 5,5:-".
-        extents = [[int(number) for number in axis.split(",") if axis != "-"] for axis in part.split()[-1].split(":")]
-        value = value[tuple(slice(extent[0], sum(extent)) if extent else slice(None) for extent in extents)]
+    value = checkpoint.tensor(name, part, handle.proto.attr["dtype"].type)
     shape, dtype = handle.attribute("shape"), handle.attribute("dtype")
     # An old graph writes an unknown shape as a scalar's.
     fits = not shape or (

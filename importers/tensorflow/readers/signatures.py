@@ -48,7 +48,7 @@ def _signature(definition: Proto) -> Signature:
 
 def _tensor_names(infos: Proto) -> dict[str, str]:
     """A sparse or ragged tensor is its components."""
-    names = {}
+    names: dict[str, str] = {}
     for key, info in sorted(infos.items()):
         if info.HasField("coo_sparse"):
             parts = ("indices", "values", "dense_shape")

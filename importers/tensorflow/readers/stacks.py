@@ -44,16 +44,18 @@ def recorded_stacks(read: Callable[[], Proto]) -> Callable[[str], Stacks]:
 def saved_stacks(path: Path) -> Callable[[str], Stacks]:
     """For a SavedModel's debug file. The model is whole without one, so a damaged one only costs the lines."""
 
-    def read() -> Proto:
+    data = bytes(read_bytes(path, mapped=False)) if path.is_file() else b""
+
+    def parse() -> Proto:
         from google.protobuf.message import DecodeError
         from tensorflow.core.framework.graph_debug_info_pb2 import GraphDebugInfo
 
         try:
-            return GraphDebugInfo.FromString(bytes(read_bytes(path, mapped=False)) if path.is_file() else b"")
+            return GraphDebugInfo.FromString(data)
         except DecodeError:
             return GraphDebugInfo()
 
-    return recorded_stacks(read)
+    return recorded_stacks(parse)
 
 
 def _functions_under(graph: Any) -> dict[str, Any]:
