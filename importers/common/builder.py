@@ -48,6 +48,7 @@ class Effects:
 
     state: dict[str, Expr] = field(default_factory=dict)
     checks: list[Expr] = field(default_factory=list)
+    depth: int = 0
 
     def guard(self, result: Expr) -> Expr:
         return after(*self.checks, result) if self.checks else result
@@ -61,6 +62,7 @@ class Lessons:
     # For each branch whose arms disagree in rank, in the order met: whether its else arm is kept.
     choices: list[bool] = field(default_factory=list)
     retries: int = 0
+    bodies_converted: int = 0
 
 
 class Builder:
@@ -153,7 +155,7 @@ class Builder:
             raise Refusal(node, str(reason)) from None
         except SpanError as error:
             raise error.at(self.span_of(node)) from error.__cause__
-        except (Refusal, Restart):
+        except (Refusal, Restart, RecursionError):
             raise
         except Exception as error:
             text = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from importers.common.builder import Builder, Effects
 from span import ops
-from span.errors import ConversionError, SpanError, TypeCheckError
+from span.errors import ConversionError, InvalidModelError, SpanError, TypeCheckError
 from span.ir.expr import Expr, Tuple, next_serial, pack, unpack
 from span.ir.known import concrete
 from span.ir.types import join
@@ -22,6 +22,10 @@ Align: TypeAlias = Callable[[Any, Any], tuple[Sequence[Expr], Sequence[Expr], Ca
 
 UNTYPABLE = (TypeCheckError, ConversionError)
 _MOST_RETRIES = 64
+_DEEPEST = 64
+# A loop whose types widen converts its body again, so the work can double with each level of nesting.
+_SHALLOW = 8
+_MOST_BODIES = 20_000
 
 
 @dataclass
@@ -148,7 +152,11 @@ def _choose(builder: Builder) -> bool:
 
 def _isolated(builder: Builder, convert: Callable[[], _T], state: dict[str, Expr]) -> _Arm[_T]:
     """Convert with effects of its own, which the caller decides what to do with."""
-    outer, builder.effects = builder.effects, Effects(dict(state))
+    outer = builder.effects
+    builder.lessons.bodies_converted += 1
+    if outer.depth >= _DEEPEST or (outer.depth > _SHALLOW and builder.lessons.bodies_converted > _MOST_BODIES):
+        raise InvalidModelError(f"the model nests branches and loops too deeply, {outer.depth + 1} levels or more")
+    builder.effects = Effects(dict(state), depth=outer.depth + 1)
     try:
         return _Arm(convert(), builder.effects)
     finally:

@@ -1,11 +1,16 @@
 """Reading at import an operand that a converter needs as a plain value."""
 
+import math
+
 from importers.common.nodes import Unsupported
 from span.backends.numpy.target import compile_function
 from span.ir.dtypes import Array
-from span.ir.expr import Call, Constant, Expr, Function, Var
+from span.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem
 from span.ir.known import concrete
+from span.ir.types import TensorType, TupleType
 from span.ir.visit import substitute, walk
+
+_MOST_COMPUTED = 1 << 28
 
 
 def try_static(expr: Expr) -> Array | None:
@@ -21,7 +26,7 @@ def try_static(expr: Expr) -> Array | None:
     def enter(inner: Expr) -> bool:
         if (value := concrete(inner)) is not None:
             known[inner] = Constant(value)
-        elif isinstance(inner, Var) or (isinstance(inner, Call) and not inner.op.pure):
+        elif not _may_compute(inner):
             blocked.append(inner)
         return not blocked and inner not in known
 
@@ -32,6 +37,15 @@ def try_static(expr: Expr) -> Array | None:
         return concrete(expr)
     result: Array = compile_function(Function([], substitute(expr, known)))([])
     return result
+
+
+def _may_compute(expr: Expr) -> bool:
+    """Importing stays quick on any file: it runs no loop, and makes nothing that is known to be huge."""
+    if isinstance(expr, Call):
+        types = expr.type.fields if isinstance(expr.type, TupleType) else (expr.type,)
+        shapes = [type_.static_shape if isinstance(type_, TensorType) else None for type_ in types]
+        return expr.op.pure and all(math.prod(shape or ()) <= _MOST_COMPUTED for shape in shapes)
+    return isinstance(expr, Constant | Tuple | TupleGetItem)
 
 
 def static(expr: Expr, what: str) -> Array:

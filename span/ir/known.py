@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from span.ir.expr import Call, Expr
 
 LARGEST_KNOWN = 64
+# The most results that one call may have.
+MOST_PARTS = 1 << 16
 SYMBOLIC_DTYPES = (INT64, INT32, BOOL)
 
 
@@ -45,6 +47,8 @@ def known_dims(expr: Expr) -> list[Dim]:
     shape = expr.tensor_type.static_shape
     if shape is None:
         raise ValueError(f"the length of this {expr.type} must be known, because it decides a rank")
+    if math.prod(shape) > MOST_PARTS:
+        raise ValueError(f"this {expr.type} is too long to be a list of sizes")
     return [UNKNOWN] * math.prod(shape)
 
 

@@ -10,6 +10,9 @@ from span.errors import TypeCheckError
 from span.ir.dims import UNKNOWN, DimLike, Shape, as_dim, format_shape, provably_different
 from span.ir.dtypes import DType, DTypeLike, as_dtype, dtype_name
 
+# NumPy's own limit.
+MOST_AXES = 64
+
 
 class _PrintedAsText:
     __slots__ = ()
@@ -27,6 +30,8 @@ class TensorType(_PrintedAsText):
 
     def __init__(self, shape: Iterable[DimLike], dtype: DTypeLike = "float32") -> None:
         dims = tuple([dim if type(dim) is int and dim >= 0 else as_dim(dim) for dim in shape])
+        if len(dims) > MOST_AXES:
+            raise TypeCheckError(f"a tensor has at most {MOST_AXES} axes, not {len(dims)}")
         object.__setattr__(self, "shape", dims)
         object.__setattr__(self, "dtype", as_dtype(dtype))
 

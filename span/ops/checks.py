@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 from span.ir.dims import Dim, Shape, broadcast_dim, format_shape, most_precise, provably_different
 from span.ir.dtypes import DType, Kind, dtype_name, kind
-from span.ir.expr import Expr
-from span.ir.known import known_dims
+from span.ir.expr import Constant, Expr
+from span.ir.known import MOST_PARTS, known_dims
 
 BOOLS: frozenset[Kind] = frozenset({"bool"})
 INTEGERS: frozenset[Kind] = frozenset({"int", "uint"})
@@ -60,6 +60,8 @@ def index_values(vector: Expr, what: str, length: int | None = None) -> list[Dim
         raise ValueError(f"{what} must be a vector of integers")
     if length is not None:
         check_shape(vector, (length,), what)
+    if isinstance(vector, Constant) and vector.data.size <= MOST_PARTS:
+        return list(vector.data.tolist())
     return known_dims(vector)
 
 

@@ -7,11 +7,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from span.errors import TypeCheckError
 from span.ir import dims
 from span.ir.attributes import Axes, Axis
 from span.ir.dims import UNKNOWN, Dim, provably_at_most, provably_different
 from span.ir.dtypes import INT64, STRING, Array, Index, is_integer
 from span.ir.expr import Expr, Operand, Tuple, const, unpack
+from span.ir.known import MOST_PARTS
 from span.ir.op import op
 from span.ir.types import TensorType, TupleType
 from span.ops import elementwise as el
@@ -132,6 +134,8 @@ def _expand_split(x: Expr, lengths: Expr, *, axis: int) -> Expr:
 def split(x: Expr, lengths: IndexVector | int, axis: int = 0) -> list[Expr]:
     """Parts of the given lengths, or that number of equal parts."""
     if isinstance(lengths, int):
+        if not 0 < lengths <= MOST_PARTS:
+            raise TypeCheckError(f"a split has 1 to {MOST_PARTS} parts, not {lengths}")
         lengths = [size(x, axis) // lengths] * lengths
     return unpack(_split(x, index_vector(lengths), axis=axis))
 

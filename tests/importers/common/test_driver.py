@@ -10,6 +10,7 @@ from importers.common.converters import ConverterTable
 from importers.common.driver import Outputs, import_model
 from importers.common.nodes import SourceNode
 from importers.common.options import ImportOptions
+from importers.common.static import static
 from span import ops
 from tests.support.importing import check_calls, check_import, import_checked, op_names, source_names
 
@@ -234,3 +235,23 @@ def test_state_is_threaded_through_a_branch_in_a_loop_and_may_grow():
     calls = [([floats(1, 2)], [twice]), ([floats(-1, -1)], [twice]), ([floats(5, 6)], [floats(*twice, 5, 6, 5, 6)])]
     mod = check_calls(importer(graph), calls)
     assert (list(mod.inputs), list(mod.outputs), str(mod.state["seen"].type)) == (["x"], ["y"], "Tensor[(?,), float32]")
+
+
+def test_nesting_that_would_take_for_ever_is_refused():
+    def nest(builder, x, levels):
+        def body(value):
+            return [ops.concat([value, nest(builder, x, levels - 1)])]
+
+        return builder.emit(Node("loop", "Loop"), lambda: loop(builder, positive, body, [x]))[0] if levels else x
+
+    with pytest.raises(span.InvalidModelError, match="nests branches and loops too deeply"):
+        importer(lambda builder, x: nest(builder, x, 70))()
+
+
+def test_importing_computes_nothing_huge():
+    def graph(builder, x):
+        total = lambda: static(ops.reduce_sum(ops.iota(2**40)), "the total")  # noqa: E731
+        return builder.emit(Node("n", "Sum"), total)
+
+    with pytest.raises(span.UnsupportedOpError, match="the total must be known at import"):
+        importer(graph)()
