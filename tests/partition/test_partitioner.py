@@ -88,6 +88,12 @@ def test_weights_computed_from_constants_are_constants():
     assert op_names(span.Module(*partitioned(body, "permissive").regions)) == ["linear", "dequantize", "matmul"]
 
 
+def test_a_constant_table_has_no_batch_to_spare():
+    rows = ops.gather(span.const(sample(2, 50)), span.const([0, 1] * 30), axis=0)
+    partition = partitioned(dense(tag(image(60, 50) + rows, "embed"), "layer"))
+    assert op_names(span.Module(*partition.regions)) == ["gather", "add", "matmul"]
+
+
 def test_flattening_a_dynamic_batch_needs_no_shape_arithmetic():
     x = image("batch", 2, 3)
     partition = partitioned(dense(tag(ops.reshape(x, [ops.size(x, 0), 6]), "flatten"), "layer"))

@@ -40,8 +40,10 @@ def _on_other_axes(call: Call) -> bool:
 
 
 def _spares_batch(what: str, condition: Callable[[Call], bool] = _on_other_axes) -> Rule:
+    """Constants have no batch. A call on them alone is left unfolded where it would make them much larger."""
     return require(
-        condition, f"{what} must leave dimension 0, the batch, alone; use another axis, or the permissive rules"
+        lambda call: condition(call) or all(isinstance(arg, Constant) for arg in call.args),
+        f"{what} must leave dimension 0, the batch, alone; use another axis, or the permissive rules",
     )
 
 
