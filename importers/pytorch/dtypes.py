@@ -11,9 +11,17 @@ from span.ir.dtypes import Array, DType, as_dtype, dtype_name
 # The numbers of c10::ScalarType, which TorchScript passes as plain ints.
 _NAME_OF_CODE = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])),
-    **{9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16"},
-    **{23: "float8_e5m2", 24: "float8_e4m3fn", 25: "float8_e5m2fnuz", 26: "float8_e4m3fnuz"},
-    **{27: "uint16", 28: "uint32", 29: "uint64"},
+    9: "complex64",
+    10: "complex128",
+    11: "bool",
+    15: "bfloat16",
+    23: "float8_e5m2",
+    24: "float8_e4m3fn",
+    25: "float8_e5m2fnuz",
+    26: "float8_e4m3fnuz",
+    27: "uint16",
+    28: "uint32",
+    29: "uint64",
 }
 _CODE_OF_NAME = {name: code for code, name in _NAME_OF_CODE.items()}
 

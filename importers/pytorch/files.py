@@ -40,7 +40,7 @@ def open_model(path: Path, options: ImportOptions) -> Any:
     except NeedsPickle as reason:
         if not options.trust:
             raise InvalidModelError(
-                f"opening {path} would run Python from it, because {reason}. If you trust it, pass trust=True or --trust"
+                f"opening {path} would run Python from it, because {reason}. To allow that, pass trust=True or --trust"
             ) from None
     return _load_with(require("torch", "Reading this .pt2 file").export.load, path)
 

@@ -22,6 +22,7 @@ from importers.pytorch.files import HOW_TO_EXPORT, open_model
 from importers.pytorch.input_infos import InputInfo, with_input_infos
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import aten
+from span.collector import collector_paused
 from span.errors import InputError, InvalidModelError, UsageError
 from span.extras import require
 from span.ir.dtypes import Array
@@ -30,6 +31,7 @@ from span.module import Module
 _Imported = tuple[Module, dict[str, Array]]
 
 
+@collector_paused()
 def from_pytorch(
     model: Any,
     input_infos: Sequence[InputInfo] | None = None,
@@ -57,7 +59,7 @@ def from_pytorch(
             if dynamic_shapes is not None:
                 raise UsageError("dynamic_shapes is for torch.export; name a size in input_infos, as in ('batch', 3)")
             return _import_script(model, names, example_inputs, options, title, copy=not is_file)
-        model = _read_exported(torch, model, example_inputs, dynamic_shapes)
+        model = read_exported(torch, model, example_inputs, dynamic_shapes)
     elif example_inputs is not None or dynamic_shapes is not None:
         raise UsageError("this program is already exported, so it takes no example_inputs or dynamic_shapes")
     return _import_program(model, names, options, title)
@@ -116,7 +118,7 @@ def _is_beyond_torch(node: TorchNode) -> bool:
         return True
 
 
-def _read_exported(torch: Any, model: Any, examples: Any, dynamic_shapes: Any) -> Program:
+def read_exported(torch: Any, model: Any, examples: Any, dynamic_shapes: Any) -> Program:
     from importers.pytorch.export.live import read_program
 
     if isinstance(model, torch.nn.Module):

@@ -8,7 +8,7 @@ import numpy as np
 
 from importers.pytorch.evaluation.values import Number, Symbolic
 from span import ops
-from span.ir.dtypes import BOOL, FLOAT32, INT64, DType, compute_dtype, kind
+from span.ir.dtypes import BOOL, FLOAT32, INT64, DType, compute_dtype, convert, kind
 from span.ir.expr import Constant, Expr
 
 # A tensor or a Python number.
@@ -61,6 +61,8 @@ def as_float(x: Expr) -> Expr:
 
 def as_tensor(value: Scalar, dtype: DType) -> Expr:
     """A number wraps around or overflows as it does in torch."""
+    if isinstance(value, Constant) and value.rank == 0 and value.name is None and value.dtype != dtype:
+        return Constant(convert(value.data, dtype))
     if isinstance(value, Expr | Symbolic):
         return ops.cast(value.expr if isinstance(value, Symbolic) else value, dtype)
     with np.errstate(all="ignore"):

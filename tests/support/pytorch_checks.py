@@ -58,7 +58,10 @@ def prepared(reader, model, inputs, dynamic_shapes=None):
             return torch.jit.script(model)
         module = model if isinstance(model, torch.nn.Module) else Function(model)
         if reader in ("traced", "loaded"):
+            before = [buffer.clone() for buffer in module.buffers()]
             script = torch.jit.trace(module, fresh(inputs), check_trace=False, strict=False)
+            for buffer, value in zip(module.buffers(), before, strict=True):
+                buffer.copy_(value)
             return script if reader == "traced" else reloaded(script)
         shapes = (dynamic_shapes,) if dynamic_shapes and module is not model else dynamic_shapes
         program = torch.export.export(module, fresh(inputs), dynamic_shapes=shapes)

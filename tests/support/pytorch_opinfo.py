@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # What these return is whatever the memory held.
 _UNINITIALISED = ("empty", "new_empty", "resize_")
@@ -15,7 +16,6 @@ class Sample(torch.nn.Module):
 
     def __init__(self, operator, sample):
         super().__init__()
-        # OpInfo wraps random operators in a function that seeds the generator, unless it is being traced.
         self.function = operator.op
         self.leaves, self.structure = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
         self.inputs = tuple(leaf.detach().clone() for leaf in self.leaves if isinstance(leaf, torch.Tensor))
@@ -34,9 +34,27 @@ class Sample(torch.nn.Module):
 
 @dataclass
 class Case:
+    name: str
     module: Sample
     expected: tuple
-    repeatable: bool
+
+    @property
+    def repeatable(self):
+        with _DrawDetector() as detector:
+            self.module(*self.module.fresh_inputs())
+        return not detector.drew and not self.name.startswith(_UNINITIALISED)
+
+
+class _DrawDetector(TorchDispatchMode):
+    """OpInfo seeds the generator around a random operator, so only a look inside shows that it drew."""
+
+    drew = False
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        before = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in function.tags else None
+        result = function(*args, **kwargs or {})
+        self.drew |= before is not None and not torch.equal(before, torch.get_rng_state())
+        return result
 
 
 def operators():
@@ -59,18 +77,13 @@ def cases(operator, most, dtype=torch.float32):
 def _case(operator, sample):
     try:
         module = Sample(operator, sample)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(1)
-            before = torch.get_rng_state()
-            expected = module(*module.fresh_inputs())
-            drew = not torch.equal(before, torch.get_rng_state())
+        expected = module(*module.fresh_inputs())
     except Exception:
         return None
     dense = all(tensor.layout == torch.strided for tensor in module.inputs)
     if not dense or not expected or not all(map(_is_plain, expected)):
         return None
-    repeatable = not drew and not operator.name.startswith(_UNINITIALISED)
-    return Case(module, tuple(tensor.detach().clone() for tensor in expected), repeatable)
+    return Case(operator.name, module, tuple(tensor.detach().clone() for tensor in expected))
 
 
 def _is_plain(value):

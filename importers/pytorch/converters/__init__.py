@@ -7,8 +7,11 @@ from importers.pytorch.converters import (  # noqa: F401
     attention,
     convolution,
     creation,
+    embeddings,
+    fourier,
     indexing,
     joining,
+    linear_algebra,
     logic,
     matrices,
     normalization,
@@ -19,5 +22,6 @@ from importers.pytorch.converters import (  # noqa: F401
     resampling,
     scattering,
     sorting,
+    special,
     views,
 )

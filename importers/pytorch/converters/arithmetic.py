@@ -44,9 +44,11 @@ floating_function(rounded_once(lambda x: ops.log(x) / math.log(10)), "log10")
 floating_function(rounded_once(lambda x: x * (math.pi / 180)), "deg2rad")
 floating_function(rounded_once(lambda x: x * (180 / math.pi)), "rad2deg")
 floating_function(lambda x: x - ops.trunc(x), "frac")
-floating_function(
-    rounded_once(lambda x: ops.where(ops.equal(x, 0), 1, ops.sin(x * math.pi) / (x * math.pi))), "sinc", "special_sinc"
-)
+floating_function(rounded_once(lambda x: sinc(x * math.pi)), "sinc", "special_sinc")
+
+
+def sinc(x: Expr) -> Expr:
+    return ops.where(ops.equal(x, 0), 1, ops.sin(x) / x)
 
 
 def _rounding(op: Callable[[Expr], Expr], *names: str) -> None:

@@ -44,5 +44,6 @@ def require(condition: Scalar, assert_msg: str = "an assertion of the model fail
 
 @aten("_assert_tensor_metadata", ignored=["size", "stride", "dtype"])
 @aten("sym_constrain_range", "sym_constrain_range_for_size", ignored=["min", "max"])
-def hint(x: Any) -> None:
-    """These tell export's own analysis what the types already say."""
+@aten("_linalg_check_errors", ignored=["api_name", "is_matrix"])
+def redundant_check(x: Any) -> None:
+    """These say what the types already do, or what the op itself checks."""

@@ -1,12 +1,14 @@
 """Convolution, and its patches laid out as columns."""
 
+import functools
 from collections.abc import Sequence
 
+from importers.common.columns import columns_to_image
 from importers.pytorch.axes import batched, per_axis
 from importers.pytorch.table import aten
 from span import ops
 from span.ir.expr import Expr
-from span.ops.shapes import Size, along_axis
+from span.ops.shapes import Size, along_axis, size_product
 
 
 @aten("convolution", "conv1d", "conv2d", "conv3d", "_convolution_mode")
@@ -55,40 +57,32 @@ def conv_transpose(
     return convolution(x, weight, bias, stride, padding, dilation, True, output_padding, groups)
 
 
-def _patch_positions(image: Sequence[Size], *geometry: list[int]) -> tuple[Expr, list[Size], list[int]]:
-    """Where each (tap, patch) lies in the flattened padded image, that image's sizes, and the padding."""
-    kernel, dilation, padding, stride = (per_axis(values, 2) for values in geometry)
-    padded = [length + 2 * width for length, width in zip(image, padding, strict=True)]
-
-    def along(axis: int) -> Expr:
-        starts = ops.iota((padded[axis] - dilation[axis] * (kernel[axis] - 1) - 1) // stride[axis] + 1) * stride[axis]
-        return along_axis(ops.iota(kernel[axis]) * dilation[axis], axis, 4) + along_axis(starts, 2 + axis, 4)
-
-    return ops.reshape(along(0) * padded[1] + along(1), [kernel[0] * kernel[1], -1]), padded, padding
-
-
 @aten("im2col")
 def im2col(x: Expr, kernel_size: list[int], dilation: list[int], padding: list[int], stride: list[int]) -> Expr:
-    *batch, channels, height, width = ops.sizes(x)
-    positions, padded, pads = _patch_positions([height, width], kernel_size, dilation, padding, stride)
+    kernel, spacing, pads, steps = (per_axis(values, 2) for values in (kernel_size, dilation, padding, stride))
     widths = [*[0] * (x.rank - 2), *pads]
-    flat = ops.reshape(ops.pad(x, widths, widths) if any(pads) else x, [*batch, channels, padded[0] * padded[1]])
-    taps, patches = ops.sizes(positions)
-    return ops.reshape(ops.gather(flat, positions, axis=-1), [*batch, channels * taps, patches])
+    padded = ops.pad(x, widths, widths) if any(pads) else x
+    *batch, channels, height, width = ops.sizes(padded)
+
+    def along(axis: int, length: Size) -> Expr:
+        starts = ops.iota((length - spacing[axis] * (kernel[axis] - 1) - 1) // steps[axis] + 1) * steps[axis]
+        return along_axis(ops.iota(kernel[axis]) * spacing[axis], axis, 4) + along_axis(starts, 2 + axis, 4)
+
+    positions = along(0, height) * width + along(1, width)
+    patches = ops.gather(ops.reshape(padded, [*batch, channels, height * width]), positions, axis=-1)
+    return ops.reshape(patches, [*batch, channels * kernel[0] * kernel[1], size_product(ops.sizes(positions)[2:])])
 
 
 @aten("col2im")
 def col2im(
     x: Expr, output_size: list[Size], kernel_size: list[int], dilation: list[int], padding: list[int], stride: list[int]
 ) -> Expr:
-    positions, padded, pads = _patch_positions(per_axis(output_size, 2), kernel_size, dilation, padding, stride)
-    *batch, rows, patches = ops.sizes(x)
-    taps = ops.size(positions, 0)
-    lead = [*batch, rows // taps]
-    values = ops.reshape(x, [*lead, taps * patches])
-    places = ops.broadcast_to(ops.reshape(positions, [-1]), ops.sizes(values))
-    sums = ops.scatter_elements(
-        ops.full([*lead, padded[0] * padded[1]], 0, x.dtype), places, values, axis=-1, combine="add"
+    fold = functools.partial(
+        columns_to_image,
+        image=per_axis(output_size, 2),
+        block=per_axis(kernel_size, 2),
+        strides=per_axis(stride, 2),
+        dilations=per_axis(dilation, 2),
+        padding=[(width, width) for width in per_axis(padding, 2)],
     )
-    crop = [*[0] * len(lead), *(-width for width in pads)]
-    return ops.pad(ops.reshape(sums, [*lead, *padded]), crop, crop)
+    return batched(x, 3, fold)

@@ -1,19 +1,22 @@
 """Making tensors, copying them and changing their dtype. What torch leaves uninitialised is zeros here."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from importers.common.diagonals import diagonal_offsets
-from importers.pytorch.axes import expanded, reshaped
+from importers.pytorch.axes import expanded, flattened, reshaped
 from importers.pytorch.evaluation.values import Symbolic
 from importers.pytorch.promotion import Scalar, as_tensor, result_type
 from importers.pytorch.table import aten
 from span import ops
 from span.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_integer, kind
 from span.ir.expr import Expr
-from span.ops.shapes import Size, index_scalar
+from span.ops.fourier import fit_length
+from span.ops.shapes import Size, index_scalar, size_product
 
 
 def dtype_or(dtype: DType | None, default: DType) -> DType:
@@ -155,3 +158,40 @@ def copy(x: Expr, src: Scalar) -> Expr:
 @aten("_to_copy", "prims::convert_element_type")
 def to(x: Expr, dtype: DType | None = None, other: Expr | None = None) -> Expr:
     return ops.cast(x, dtype_or(dtype, x.dtype) if other is None else other.dtype)
+
+
+@aten("resize", aliasing="resize")
+def resize(x: Expr, size: list[Size]) -> Expr:
+    return ops.reshape(fit_length(flattened(x), 0, size_product(size)), size)
+
+
+@aten("resize_as", aliasing="resize")
+def resize_as(x: Expr, the_template: Expr) -> Expr:
+    return resize(x, ops.sizes(the_template))
+
+
+def _cosine_window(name: str, *default_weights: float) -> None:
+    @aten(f"{name}_window")
+    def convert(
+        length: Size,
+        periodic: bool = True,
+        alpha: float | None = None,
+        beta: float | None = None,
+        dtype: DType | None = None,
+    ) -> Expr:
+        weights = [
+            default if given is None else given
+            for default, given in zip(default_weights, (alpha, beta, None), strict=False)
+        ]
+        phase = (
+            ops.cast(ops.iota(length), FLOAT64) * (2 * math.pi) / ops.cast(index_scalar(length + periodic - 1), FLOAT64)
+        )
+        window = functools.reduce(
+            ops.add, (ops.cos(phase * k) * (weight * (-1) ** k) for k, weight in enumerate(weights))
+        )
+        return ops.cast(ops.where(ops.equal(index_scalar(length), 1), 1, window), dtype_or(dtype, FLOAT32))
+
+
+_cosine_window("hann", 0.5, 0.5)
+_cosine_window("hamming", 0.54, 0.46)
+_cosine_window("blackman", 0.42, 0.5, 0.08)

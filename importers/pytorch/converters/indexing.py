@@ -66,11 +66,6 @@ def index_select(x: Expr, dim: int, index: Expr) -> Expr:
     return ops.gather(x, flattened(index), axis=dim) if x.rank else x
 
 
-@aten("embedding", ignored=["padding_idx", "scale_grad_by_freq", "sparse"])
-def embedding(weight: Expr, indices: Expr) -> Expr:
-    return ops.gather(weight, indices, axis=0)
-
-
 @aten("gather", ignored=["sparse_grad"])
 def gather(x: Expr, dim: int, index: Expr) -> Expr:
     if x.rank and index.rank:

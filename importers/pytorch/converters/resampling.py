@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+from importers.common import grid_sampling
 from importers.pytorch.axes import per_axis
 from importers.pytorch.table import aten
 from span import ops
 from span.ir.dtypes import FLOAT32, FLOAT64, INT64, compute_dtype, is_float
 from span.ir.expr import Expr, const
 from span.ops.elementwise import widen
-from span.ops.resampling import sample_axis
+from span.ops.resampling import Interpolation, sample_axis
 from span.ops.shapes import Size, index_scalar
 
 # Up to this height plus width, torch's nearest resampling takes a path with shortcuts of its own.
 _SMALL_IMAGE = 128
+_GRID_MODES: list[Interpolation] = ["linear", "nearest", "cubic"]
+_GRID_OUTSIDE: list[grid_sampling.Outside] = ["zeros", "border", "reflection"]
 
 
 def _scaled(length: Size, scale: float) -> Size:
@@ -104,3 +107,14 @@ _add_converter("_upsample_bilinear2d_aa", "half_pixel", mode="linear", antialias
 _add_converter(
     "_upsample_bicubic2d_aa", "half_pixel", mode="cubic", antialias=True, exclude_outside=True, cubic_coefficient=-0.5
 )
+
+
+@aten("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
+def grid_sampler(x: Expr, grid: Expr, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Expr:
+    mode, outside = _GRID_MODES[interpolation_mode], _GRID_OUTSIDE[padding_mode]
+    return grid_sampling.grid_sample(x, grid, mode=mode, outside=outside, align_corners=align_corners)
+
+
+@aten("affine_grid_generator")
+def affine_grid(theta: Expr, size: list[Size], align_corners: bool) -> Expr:
+    return grid_sampling.affine_grid(theta, size[2:], align_corners=align_corners)

@@ -1,12 +1,14 @@
 """Sorting, order statistics, searching and counting."""
 
 from importers.pytorch.axes import flattened, reshaped, scalar_as_vector, wrap
+from importers.pytorch.converters.creation import linspace
+from importers.pytorch.converters.reductions import running
 from importers.pytorch.promotion import Scalar, as_tensor, promoted
 from importers.pytorch.table import aten
 from span import ops
 from span.ir.dtypes import FLOAT64, INT32, INT64
 from span.ir.expr import Expr, unpack
-from span.ops.shapes import Size, index_scalar
+from span.ops.shapes import Size, along_axis, index_scalar
 
 
 @aten("sort", ignored=["stable"])
@@ -175,3 +177,37 @@ def histc(x: Expr, bins: int = 100, min: float = 0, max: float = 0) -> Expr:
     found = ops.cast(ops.where(inside, (values - low) * bins / (high - low), 0), INT64)
     counts = ops.full([bins], 0, x.dtype)
     return ops.scatter_elements(counts, ops.minimum(found, bins - 1), ops.cast(inside, x.dtype), axis=0, combine="add")
+
+
+@aten("mode")
+@scalar_as_vector
+def mode(x: Expr, dim: int = -1, keepdim: bool = False) -> list[Expr]:
+    """The least of the most frequent values, at its last position."""
+    values, order = sort(x, dim)
+    positions = along_axis(ops.iota(ops.size(x, dim)), dim, x.rank)
+    starts_run = ops.not_equal(values, ops.gather(values, flattened(positions) - 1, axis=dim))
+    lengths = positions - running(ops.maximum, ops.where(starts_run, positions, 0), dim)
+    return _pick([values, order], ops.argmax(lengths, axis=dim, keepdims=True), dim, keepdim)
+
+
+@aten("histogram")
+def histogram(
+    x: Expr, bins: Size = 100, range: list[float] | None = None, weight: Expr | None = None, density: bool = False
+) -> list[Expr]:
+    values = flattened(x)
+    edges = bins if isinstance(bins, Expr) and bins.rank else linspace(*_limits(values, range), bins + 1, x.dtype)
+    count = ops.size(edges, 0) - 1
+    found = ops.clip(search_sorted(edges, values, right=True) - 1, 0, count - 1)
+    inside = ops.logical_and(
+        ops.greater_equal(values, ops.select(edges, 0, 0)), ops.less_equal(values, ops.select(edges, 0, -1))
+    )
+    amounts = ops.cast(inside, x.dtype) if weight is None else ops.where(inside, flattened(weight), 0)
+    totals = ops.scatter_elements(ops.full([count], 0, x.dtype), found, amounts, axis=0, combine="add")
+    widths = ops.slice_axis(edges, 0, 1) - ops.slice_axis(edges, 0, 0, -1)
+    return [totals / ops.reduce_sum(totals) / widths if density else totals, edges]
+
+
+def _limits(values: Expr, given: list[float] | None) -> tuple[Expr, Expr]:
+    low, high = (as_tensor(limit, values.dtype) for limit in given or (ops.reduce_min(values), ops.reduce_max(values)))
+    margin, is_empty = ops.cast(ops.equal(low, high), values.dtype) / 2, ops.greater(low, high)
+    return ops.where(is_empty, 0, low - margin), ops.where(is_empty, 1, high + margin)

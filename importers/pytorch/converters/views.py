@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from importers.common.builder import Builder
 from importers.common.diagonals import diagonal_part
 from importers.common.nodes import Unsupported
 from importers.pytorch.axes import expanded, flattened, greatest, permuted, reduced_axes, reshaped, wrap
@@ -18,7 +19,6 @@ from span.ir.expr import Expr
 from span.ir.known import known_dims
 from span.ops.shapes import Size, along_axis, index_scalar, size_product
 from span.ops.slicing import END
-from importers.common.builder import Builder
 
 # More results than this from one node are a sign of a damaged file.
 _MOST_PARTS = 1 << 16

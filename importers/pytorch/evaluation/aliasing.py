@@ -15,7 +15,8 @@ from span.ops.slicing import END
 # How a result shares memory with the first operand. "view": always. "same": where the converter returns
 # that operand. "reshape" and "contiguous": if its layout allows. "each": result i is a view of item i.
 # The "strided" operators address the operand's memory itself, and give a view of it or a copy.
-Aliasing = Literal["view", "same", "reshape", "contiguous", "each", "strided", "strided copy"]
+# "part": the same memory read as other numbers, which no write can be carried across. "resize": it is replaced.
+Aliasing = Literal["view", "same", "reshape", "contiguous", "each", "strided", "strided copy", "part", "resize"]
 
 _RESHAPES = ("reshape", "squeeze", "expand_dims")
 # Given contiguous operands, torch lays the results of these out contiguously, as it does elementwise ones.
@@ -30,6 +31,8 @@ def shares_memory(aliasing: Aliasing | None, operand: Tensor, same: bool, argume
         # Asking for a memory format copies, unless the tensor has it already.
         keeps_format = arguments.get("memory_format") in (None, 1, "preserve_format")
         return same and not arguments.get("copy") and (keeps_format or None)
+    if aliasing == "part":
+        return same or None
     if aliasing == "reshape":
         return operand.contiguous or same or None
     if aliasing == "contiguous":

@@ -43,7 +43,7 @@ class Evaluator:
             values.append(evaluate())
             exprs = [expr for expr in self._exprs_in(values[0]) if computes or (expr.serial > since and not expr.span)]
             made = [expr for expr in (*exprs, *self.builder.effects.checks[checks:]) if expr.serial > since]
-            node.settle(any(expr.span is None for expr in made) or self._newest_side_result > since and computes)
+            node.settle(any(expr.span is None for expr in made) or (self._newest_side_result > since and computes))
             return exprs
 
         self.builder.emit(node, convert)
@@ -58,7 +58,7 @@ class Evaluator:
         try:
             if converter is None and not custom:
                 raise Unsupported(node.why_unsupported())
-            if converter and converter.aliasing in ("strided", "strided copy"):
+            if converter and converter.aliasing in ("strided", "strided copy", "resize"):
                 aliasing.check_addressable(next(iter(arguments.values())), arguments.get("storage_offset"))
             results = self.builder.apply(node, [lowered])
         except Unsupported as reason:
@@ -75,7 +75,7 @@ class Evaluator:
             return results
         if converter is not None and converter.aliasing in ("view", "strided"):
             return self._restride(first, results)
-        self.write(first, self.heap.read(results))
+        self.write(first, self.heap.read(results), resizes=converter is not None and converter.aliasing == "resize")
         return first
 
     def lower(self, value: Any) -> Any:

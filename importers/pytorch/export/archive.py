@@ -31,8 +31,15 @@ from span.ir.dtypes import INT64, Array, DType
 
 # The schema's numbers for element types are c10's plus one, but for these.
 _DTYPE_NAMES = {
-    **{13: "bfloat16", 28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz"},
-    **{32: "float8_e5m2fnuz", 33: "float8_e8m0fnu", 34: "uint32", 35: "uint64"},
+    13: "bfloat16",
+    28: "uint16",
+    29: "float8_e4m3fn",
+    30: "float8_e5m2",
+    31: "float8_e4m3fnuz",
+    32: "float8_e5m2fnuz",
+    33: "float8_e8m0fnu",
+    34: "uint32",
+    35: "uint64",
 }
 _MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
 _SCHEMA_MAJOR = 8
@@ -186,7 +193,7 @@ def _graph(graph: dict[str, Any]) -> Graph:
         return (
             list(map(declared, name))
             if isinstance(name, list)
-            else name in tensors and _declared(tensors[name]) or None
+            else (name in tensors and _declared(tensors[name])) or None
         )
 
     nodes = []

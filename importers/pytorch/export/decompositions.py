@@ -43,11 +43,11 @@ def find_decomposition(node: TorchNode) -> tuple[Any, Any]:
     import torch._refs.special
     from torch._decomp import decomposition_table
 
-    if operator.namespace == "aten" and operator in decomposition_table:
-        return operator, decomposition_table[operator]
     with contextlib.suppress(RuntimeError):  # TorchScript's own operators are not in the dispatcher
         if operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
             return operator, operator
+    if operator.namespace == "aten" and operator in decomposition_table:
+        return operator, decomposition_table[operator]
     raise Unsupported(node.why_unsupported())
 
 

@@ -156,9 +156,8 @@ class Interpreter:
         candidates = instruction.raw.tys("types")
         if any(declared.isSubtypeOf(candidate) for candidate in candidates):
             return True
-        if (
-            isinstance(value, Maybe | Symbolic)
-            or sum(c.kind() == "ListType" for c in candidates)
+        if isinstance(value, Maybe | Symbolic) or (
+            sum(c.kind() == "ListType" for c in candidates)
             and isinstance(value, List)
             and declared.kind() == "UnionType"
         ):

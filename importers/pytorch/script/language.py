@@ -173,7 +173,7 @@ def _length(heap: Heap, value: Any) -> Any:
 
 @_builtin("aten::dim")
 def _rank(heap: Heap, tensor: Tensor) -> int:
-    if tensor.storage.hollow:
+    if tensor.storage.hollow and tensor.view is None:
         raise Unsupported("it asks for the rank of a tensor that starts out empty and has another rank later")
     return heap.read(tensor).rank
 

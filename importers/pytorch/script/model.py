@@ -18,6 +18,7 @@ from importers.pytorch.script.interpreter import Interpreter, Methods, needs_con
 from importers.pytorch.script.objects import Object
 from span.errors import InputError, InvalidModelError
 from span.ir.expr import Expr
+from span.module import unique_names
 
 _NUMBER_DTYPES = {"IntType": "int64", "FloatType": "float64", "BoolType": "bool", "NumberType": "float64"}
 
@@ -41,7 +42,8 @@ class ScriptModel:
             takes = ", ".join(argument.name for argument, _ in self._parameters)
             raise InputError(f"input_infos has {len(names)} entries, but forward takes ({takes})")
         self._names = names
-        own_names = [argument.name for argument, _ in self._parameters]
+        # A trace takes its arguments' names from whichever variables held them, and may repeat one.
+        own_names = self._own_names = unique_names(argument.name for argument, _ in self._parameters)
         listed = examples if isinstance(examples, list | tuple) else [] if examples is None else [examples]
         self._examples = examples if isinstance(examples, dict) else dict(zip(own_names, listed, strict=False))
         self._methods = Methods()
@@ -50,20 +52,13 @@ class ScriptModel:
     def convert(self, evaluator: Evaluator) -> Outputs:
         interpreter = Interpreter(evaluator, self._methods, copy_weights=self._copy_weights)
         arguments: list[Any] = [] if self._module is None else [Object(self._module)]
-        for (parameter, type_), name in itertools.zip_longest(self._parameters, self._names):
-            described = (
-                name or _keys_under(evaluator.builder, parameter.name, itself=True) or parameter.name in self._examples
-            )
+        for (parameter, type_), own, name in itertools.zip_longest(self._parameters, self._own_names, self._names):
+            described = name or own in self._examples or _keys_under(evaluator.builder, own, itself=True)
             if parameter.has_default_value() and not described:
-                arguments.append(interpreter.loader.value(parameter.default_value, parameter.name))
+                arguments.append(interpreter.loader.value(parameter.default_value, own))
             else:
-                arguments.append(
-                    _argument(evaluator.builder, name or parameter.name, type_, self._examples.get(parameter.name))
-                )
+                arguments.append(_argument(evaluator.builder, name or own, type_, self._examples.get(own)))
         (result,) = interpreter.call(self._body, arguments, Caller())
-        fields = next(self._body.raw.outputs()).type()
-        if isinstance(result, tuple) and fields.kind() == "TupleType" and (names := _field_names(fields)):
-            result = dict(zip(names, result, strict=True))
 
         def outputs() -> list[tuple[str, Expr]]:
             found = list(evaluator.flat_outputs(result))
@@ -93,13 +88,6 @@ class ScriptModel:
                 elif needs_converter(instruction):
                     overload = instruction.schema[0]
                     yield ScriptNode("", instruction.kind, overload=overload, instruction=instruction, caller=caller)
-
-
-def _field_names(type_: Any) -> list[str]:
-    text = str(type_)
-    inside = text.partition("NamedTuple(")[2]
-    names = [part.rpartition(" ")[2] for part in inside.split(" : ")[:-1]]
-    return names if len(names) == len(type_.elements()) else []
 
 
 def _keys_under(builder: Builder, name: str, *, itself: bool = False) -> list[str]:
