@@ -67,7 +67,7 @@ def call_standard(*inputs: Expr | None, node: Node, builder: Builder, **attrs: A
         encoded = schema.get_function_with_opset_version(version)
     function = onnx.FunctionProto.FromString(encoded)
     if not function.node:
-        raise Unsupported("the standard gives no definition for these operands and attributes")
+        raise Unsupported("the standard has no definition for these operands; fix any open sizes with shape=")
     defaults = [attribute.default_value for attribute in schema.attributes.values() if attribute.default_value.type]
     opsets = {domain_name(entry.domain): entry.version for entry in function.opset_import}
     try:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from importers.common import grid_sampling
 from importers.common.columns import columns_to_image
 from importers.onnx.converters.convolution import check_kernel_shape, pad_pairs
-from importers.onnx.converters.operands import choice, with_length
+from importers.onnx.converters.operands import axis_count, choice, with_length
 from importers.onnx.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT32, is_float
 from span.ir.expr import Expr
-from span.ir.known import known_dims
 from span.ops.elementwise import widen
 from span.ops.images import decode_image
 from span.ops.resampling import Interpolation
@@ -44,7 +43,9 @@ def grid_sample(
 
 @converter("AffineGrid", since=20)
 def affine_grid(theta: Expr, size: Expr, *, align_corners: int = 0) -> Expr:
-    return grid_sampling.affine_grid(theta, vector_sizes(size)[2:], align_corners=bool(align_corners))
+    return grid_sampling.affine_grid(
+        theta, vector_sizes(with_length(size, axis_count(size)))[2:], align_corners=bool(align_corners)
+    )
 
 
 @converter("Col2Im", since=18)
@@ -57,7 +58,7 @@ def col2im(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Expr:
-    count = len(known_dims(image))
+    count = axis_count(image)
     return columns_to_image(
         x,
         vector_sizes(image),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from importers.common import batched_indexing
 from importers.onnx.converters.operands import as_size, choice, vector, with_length
+from importers.onnx.graph import Node
 from importers.onnx.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT64, INT64, STRING, is_float
@@ -25,7 +26,9 @@ def gather_elements(x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
 
 
 @converter("GatherND", since=11)
-def gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
+def gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0, node: Node) -> Expr:
+    if not isinstance(indices.shape[-1], int):
+        indices = _with_depth(indices, indices.rank - 1 + x.rank - batch_dims - node.declared_rank())
     return ops.gather_nd(x, indices, batch_dims=batch_dims)
 
 
@@ -39,7 +42,14 @@ def scatter_elements(x: Expr, indices: Expr, updates: Expr, *, axis: int = 0, re
 
 @converter("ScatterND", since=11)
 def scatter_nd(x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
+    if not isinstance(indices.shape[-1], int):
+        indices = _with_depth(indices, indices.rank - 1 + x.rank - updates.rank)
     return _scattered(lambda x, new, how: ops.scatter_nd(x, indices, new, combine=how), x, updates, reduction)
+
+
+def _with_depth(indices: Expr, depth: int) -> Expr:
+    """Indices whose number of coordinates follows from the ranks."""
+    return ops.reshape(indices, [*ops.sizes(indices)[:-1], depth])
 
 
 def _scattered(scatter: Callable[[Expr, Expr, Combine], Expr], x: Expr, updates: Expr, reduction: str) -> Expr:

@@ -10,9 +10,10 @@ from span import ops
 from span.ir.attributes import normal_axes
 from span.ir.dtypes import INT64
 from span.ir.expr import Expr, const
-from span.ir.known import concrete, known_dims
+from span.ir.known import concrete
 from span.ops.shapes import Size, index_scalar
 
+_HIGHEST_RANK = 64
 _T = TypeVar("_T")
 # Axes that were once an attribute, and are an operand in later opsets.
 AxesOperand = Expr | Sequence[int]
@@ -52,7 +53,17 @@ def with_length(x: Expr, length: int) -> Expr:
 def shape_operand(shape: Expr, node: Node) -> Expr:
     """A vector with an element for each axis of the node's result."""
     shape = vector(shape)
-    return shape if isinstance(shape.shape[0], int) else with_length(shape, node.declared_rank())
+    return with_length(shape, axis_count(shape) if isinstance(shape.shape[0], int) else node.declared_rank())
+
+
+def axis_count(per_axis: Expr) -> int:
+    """The length of a vector that has an element for each of some axes."""
+    count = vector(per_axis).shape[0]
+    if not isinstance(count, int):
+        raise Unsupported("its number of axes is only known at run time; fix the inputs' sizes with shape=")
+    if count > _HIGHEST_RANK:
+        raise ValueError(f"{count:,} axes are more than the {_HIGHEST_RANK} that a tensor may have")
+    return count
 
 
 def known_ints(values: AxesOperand) -> list[int] | None:
@@ -81,7 +92,7 @@ def on_masked_axes(x: Expr, mask: Expr, apply: Callable[[Expr, int], Expr]) -> E
     def step(x: Expr, axis: int) -> Expr:
         return ops.cond(ops.select(mask, 0, axis), lambda: [apply(x, axis)], lambda: [x])[0]
 
-    for axis in range(len(known_dims(mask))):
+    for axis in range(axis_count(mask)):
         x = step(x, axis)
     return x
 

@@ -17,6 +17,7 @@ from span import ops
 from span.ir.expr import Expr, const, unpack
 from span.ir.op import Op
 from span.ops.recurrent import recur
+from span.ops.shapes import Size
 
 _USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -31,6 +32,7 @@ class Direction:
     recurrence: Expr
     bias: Expr
     recurrent_bias: Expr
+    hidden: Size
     states: list[Expr]
     lengths: Expr | None
     peepholes: Expr | None
@@ -49,7 +51,7 @@ class Direction:
         return unpack(op(self.x, *weights, *self.states, self.lengths, reverse=self.reverse))
 
     def reordered(self, gates: Sequence[int], *stacked: Expr) -> list[Expr]:
-        hidden = self.recurrence.shape[1]
+        hidden = self.hidden
         if not isinstance(hidden, int):
             raise Unsupported("its hidden size must be known; fix it with shape=")
         rows = const(np.arange(len(gates) * hidden).reshape(len(gates), hidden)[list(gates)].reshape(-1))
@@ -170,6 +172,7 @@ def recurrent(
             biases = ops.split(ops.select(bias, 0, index), 2)
         layer = Direction(
             x, ops.select(weight, 0, index), ops.select(recurrence, 0, index), biases[0], biases[1],
+            hidden=hidden,
             states=[
                 ops.full([ops.size(x, 1), hidden], 0, x.dtype) if state is None else ops.select(state, layout, index)
                 for state in initial

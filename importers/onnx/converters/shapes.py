@@ -7,6 +7,7 @@ from importers.common.builder import Builder
 from importers.onnx.converters.operands import (
     AxesOperand,
     as_size,
+    axis_count,
     axis_mask,
     choice,
     drop_masked_axes,
@@ -117,7 +118,7 @@ def unsqueeze(x: Expr, axes: Expr, *, node: Node) -> Expr:
     if known is not None:
         return ops.expand_dims(x, axes=known) if known else x
     count = vector(axes).shape[0]
-    new = axis_mask(axes, x.rank + count if isinstance(count, int) else node.declared_rank())
+    new = axis_mask(axes, x.rank + axis_count(axes) if isinstance(count, int) else node.declared_rank())
     # Position 0 holds the 1 for each new axis; the old sizes follow in order.
     positions = ops.where(new, 0, ops.cumsum(ops.cast(ops.logical_not(new), INT64), axis=0))
     return ops.reshape(x, ops.gather(ops.concat([const([1]), ops.shape_of(x)]), positions, axis=0))
@@ -135,12 +136,13 @@ def expand(x: Expr, shape: Expr, *, node: Node) -> Expr:
     if not isinstance(shape.shape[0], int):
         rank = node.declared_rank()
         shape = with_length(ops.pad(shape, [rank - ops.size(shape, 0)], [0], 1), rank)
-    dims = [1] * (x.rank - len(known_dims(shape))) + known_dims(shape)
+    missing = x.rank - axis_count(shape)
+    dims = [1] * missing + known_dims(shape)
     added = len(dims) - x.rank
     pairs = list(zip(x.shape, dims[added:], strict=True))
-    if len(dims) == shape.shape[0] and all(have == 1 or provably_equal(have, wanted) for have, wanted in pairs):
+    if missing <= 0 and all(have == 1 or provably_equal(have, wanted) for have, wanted in pairs):
         return ops.broadcast_to(x, shape)
-    target: list[Size] = [1] * (len(dims) - len(known_dims(shape))) + vector_sizes(shape)
+    target: list[Size] = [1] * missing + vector_sizes(shape)
     for axis, (have, wanted) in enumerate(pairs):
         if wanted == 1:
             target[added + axis] = ops.size(x, axis)

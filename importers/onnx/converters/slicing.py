@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from importers.onnx.converters.operands import (
     AxesOperand,
+    axis_count,
     is_given,
     is_known_to_be,
     known_ints,
@@ -33,7 +34,7 @@ def slice_by_attributes(x: Expr, *, starts: Sequence[int], ends: Sequence[int], 
 def slice_(x: Expr, starts: Expr, ends: Expr, axes: Expr | None = None, steps: Expr | None = None) -> Expr:
     starts, ends = vector(starts), vector(ends)
     steps = None if steps is None or is_known_to_be(steps, 1) else vector(steps)
-    known = list(range(len(known_dims(starts)))) if axes is None else known_ints(axes)
+    known = list(range(axis_count(starts))) if axes is None else known_ints(axes)
     if known is None:
         assert axes is not None
         starts, ends = spread_over_axes(starts, axes, x.rank, 0), spread_over_axes(ends, axes, x.rank, END)

@@ -4,9 +4,11 @@ import pytest
 from tests.support.matching import sample
 from tests.support.onnx_models import (
     both_ways,
+    check_model,
     check_node,
     floats,
     ints,
+    parse,
 )
 
 
@@ -63,3 +65,12 @@ def test_top_k_by_attribute():
 @pytest.mark.parametrize("bounds", [ints(10, -3, -4), ints(3, 1, 1), floats(0.5, 2.1, 0.3)])
 def test_range(bounds):
     check_node("Range", *bounds)
+
+
+def test_the_number_of_coordinates_follows_from_the_ranks():
+    model = parse(
+        """g (float[3, 5] x, int64[n, k] at) => (float[?, 5] rows, y) {
+            rows = GatherND(x, at)  negated = Neg(rows)  y = ScatterND(x, at, negated)
+        }"""
+    )
+    check_model(model, {"x": sample(3, 5), "at": ints([2], [0])})

@@ -86,3 +86,9 @@ def test_a_shape_of_unknown_length_takes_the_declared_rank():
     check_model(expand, inputs | {"shape": ints(5, 1, 3)})
     with pytest.raises(span.UnsupportedOpError, match="rank of its result"):
         from_onnx(parse("g (float[2, 3] x, int64[n] shape) => (y) { y = Reshape(x, shape) }"))
+
+
+@pytest.mark.parametrize("op", ["Reshape", "Expand", "Unsqueeze"])
+def test_a_rank_beyond_reason_is_refused_quickly(op):
+    with pytest.raises(span.ConversionError, match="more than the 64"):
+        from_onnx(parse(f"g (float[2] x, int64[1000000000] sizes) => (y) {{ y = {op}(x, sizes) }}"))
