@@ -115,7 +115,7 @@ def test_convolutions(dtype):
         (ops.avg_pool, {"divisor": 2}),
     ],
 )
-@pytest.mark.parametrize("spatial", [(9, 7), (8, 10)])
+@pytest.mark.parametrize("spatial", [(9, 7), pytest.param((8, 10), marks=pytest.mark.conformance)])
 def test_pooling(pool, options, spatial):
     cases = itertools.product([0, 1, "same", "same_lower", [(1, 0), (-1, 1)]], (1, 2, (4, 3)), (1, 2), (False, True))
     geometries = [dict(zip(("padding", "strides", "dilations", "ceil_mode"), case, strict=True)) for case in cases]
@@ -128,10 +128,18 @@ def test_zeros_that_pad_a_max_pool_can_win(dtype):
     check_export(lambda x: ops.max_pool(ops.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), window=2), x)
 
 
-COORDINATES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+RARER_COORDINATES = ["half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn"]
 
 
-@pytest.mark.parametrize("coordinates", [*COORDINATES, "tf_half_pixel_for_nn"])
+@pytest.mark.parametrize(
+    "coordinates",
+    [
+        "half_pixel",
+        "align_corners",
+        "asymmetric",
+        *(pytest.param(name, marks=pytest.mark.conformance) for name in RARER_COORDINATES),
+    ],
+)
 def test_resizing(coordinates):
     ways = [
         *({"mode": "nearest", "rounding": way} for way in ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")),

@@ -137,8 +137,10 @@ def test_reductions(dtype, shape):
     check_export(build, data(*shape, dtype=dtype))
 
 
-def test_an_int32_sum_wraps():
-    check_export(ops.reduce_sum, np.array([2**31 - 1, 3], "int32"))
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
+def test_integer_totals_keep_every_bit_and_wrap(dtype):
+    x = np.array([[np.iinfo(dtype).max, 3], [np.iinfo(dtype).max // 7, 5]], dtype)
+    check_export(lambda x: [ops.reduce_sum(x, axes=[1], keepdims=True), ops.reduce_prod(x), ops.reduce_sum(x)], x)
 
 
 def test_strings():

@@ -1,7 +1,7 @@
 """Reductions and running totals."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from span import ops
 from span.backends.onnx_export.emitters.table import direct, emitter
@@ -12,6 +12,7 @@ from span.ir.expr import Expr, const
 from span.ir.types import TensorType
 from span.ops.reductions import value_range
 from span.ops.shapes import index_vector
+from span.passes.patterns import is_call
 
 direct(argmax="ArgMax", argmin="ArgMin")
 
@@ -33,10 +34,35 @@ def _extreme(op_type: str, site: Site, x: Expr, *, axes: Sequence[int], keepdims
     return ops.cast(ops.clip(wide, *value_range(x.dtype)), x.dtype)
 
 
-emitter("reduce_sum")(functools.partial(_reduce, "ReduceSum"))
-emitter("reduce_prod")(functools.partial(_reduce, "ReduceProd"))
 emitter("reduce_max")(functools.partial(_extreme, "ReduceMax"))
 emitter("reduce_min")(functools.partial(_extreme, "ReduceMin"))
+
+
+@emitter("reduce_sum")
+def reduce_sum(site: Site, x: Expr, *, axes: Sequence[int], keepdims: bool) -> Expr:
+    source = x.args[0] if is_call(x, "cast") else x
+    if is_integer(x.dtype) and source.dtype.itemsize == 8 and not _holds_sizes(x):
+        return _last_totals(ops.cumsum, 0, x, axes, keepdims)
+    return _reduce("ReduceSum", site, x, axes=axes, keepdims=keepdims)
+
+
+@emitter("reduce_prod")
+def reduce_prod(site: Site, x: Expr, *, axes: Sequence[int], keepdims: bool) -> Expr:
+    if is_integer(x.dtype) and not _holds_sizes(x):
+        return _last_totals(ops.cumprod, 1, x, axes, keepdims)
+    return _reduce("ReduceProd", site, x, axes=axes, keepdims=keepdims)
+
+
+def _holds_sizes(x: Expr) -> bool:
+    return x.known is not None or is_call(x, "shape_of")
+
+
+def _last_totals(running: Callable[..., Expr], identity: int, x: Expr, axes: Sequence[int], keepdims: bool) -> Expr:
+    """onnxruntime reduces integers in float64, which drops bits beyond 2**53. Its running totals are exact."""
+    for axis in reversed(axes):
+        started = ops.pad(x, [int(at == axis) for at in range(x.rank)], [0] * x.rank, identity)
+        x = ops.gather(running(started, axis=axis), const([-1] if keepdims else -1), axis=axis)
+    return x
 
 
 @emitter("reduce_mean")
