@@ -1,4 +1,4 @@
-"""Converts a small Keras model to int8 TFLite, imports it, and prints the IR with each operator's line."""
+"""Converts a small Keras model to TFLite, imports it, and prints the IR with each operator's line."""
 
 import keras
 import numpy as np
@@ -21,18 +21,16 @@ class Net(keras.Model):
 
 
 keras.utils.set_random_seed(0)
-images = np.random.default_rng(0).random((8, 1, 8, 8, 3), np.float32)
+images = np.random.default_rng(0).random((1, 8, 8, 3), np.float32)
 model = Net()
-model(images[0])
+model(images)
 
 # This way of converting keeps the Python lines; `from_keras_model` keeps only the layers' names.
 function = tf.function(model).get_concrete_function(tf.TensorSpec((1, 8, 8, 3), name="images"))
 converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
 converter.serialize_debug_metadata = True
-converter.optimizations = [tf.lite.Optimize.DEFAULT]
-converter.representative_dataset = lambda: ([image] for image in images)
 
 mod, params = from_tflite(converter.convert())
 print(mod)
 print("the layer 'head' became:", [expr.label for expr in mod.find("head")])
-print("probabilities:", span.run(mod, [images[0]])[0])
+print("probabilities:", span.run(mod, [images])[0])

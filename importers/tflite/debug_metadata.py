@@ -11,7 +11,6 @@ from span.ir.spans import Frame, is_library_file
 
 _LOCATION = 1
 _CALL_SITE, _FILE_LINE, _FUSED, _NAME = 1, 2, 3, 4
-_MOST_LOCATIONS_EACH = 20_000
 _TRACER = re.compile(r"/(polymorphic_function|saved_model|lite/python)/|/func_graph\.py$")
 _KERAS = re.compile(r"keras/")
 
@@ -34,6 +33,8 @@ class DebugMetadata:
     def __init__(self, data: bytes) -> None:
         self._locations: list[_Location] = []
         self._roots: list[list[tuple[int, ...]]] = []
+        # Locations share their parts, and in a damaged file may form cycles.
+        self._steps_left = 20 * len(data)
         try:
             for conversion in Bytes(memoryview(data), "").table(0).tables(1)[:1]:
                 attributes = zip(conversion.numbers(1, "B"), conversion.tables(2), strict=False)
@@ -48,9 +49,7 @@ class DebugMetadata:
             return []
         found, op_type = [], ""
         pending: list[tuple[int, int | None]] = [(root, None) for root in reversed(self._roots[subgraph][operator])]
-        for _ in range(_MOST_LOCATIONS_EACH):
-            if not pending:
-                break
+        while pending:
             index, caller = pending.pop()
             location = self._at(index)
             head = self._at(location.numbers[0]) if location.kind == _CALL_SITE else location
@@ -65,21 +64,23 @@ class DebugMetadata:
             elif location.kind == _CALL_SITE:
                 pending.append((location.numbers[0], location.numbers[1]))
             elif location.kind == _FUSED:
-                pending += [(part, caller) for part in reversed(location.numbers[:_MOST_LOCATIONS_EACH])]
+                pending += [(part, caller) for part in reversed(location.numbers)]
         return found
 
     def _at(self, index: int) -> _Location:
-        return self._locations[index] if index < len(self._locations) else _Location(0)
+        if index >= len(self._locations) or self._steps_left < 0:
+            return _Location(0)
+        self._steps_left -= len(self._locations[index].numbers)
+        return self._locations[index]
 
     def _stack(self, index: int | None) -> list[Frame]:
         """Outermost first: TensorFlow writes its call sites the other way round from MLIR."""
-        frames, pending, seen = [], [] if index is None else [index], set()
+        frames, pending = [], [] if index is None else [index]
         while pending:
-            location = self._at(index := pending.pop())
+            location = self._at(pending.pop())
             if location.kind == _FILE_LINE:
                 frames.append(Frame(location.text, location.numbers[0]))
-            elif index not in seen:
-                seen.add(index)
+            else:
                 pending += reversed(location.numbers)
         return frames
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from importers.common.nodes import Unsupported
+from importers.common.soft_suppression import soft_suppression
 from importers.common.static import static
 from importers.tflite.converters.quantization import in_floats
 from importers.tflite.converters.table import converter, plain
@@ -31,13 +31,15 @@ def non_max_suppression(
     boxes: Expr, scores: Expr, limit: Expr, max_overlap: Expr, min_score: Expr, sigma: Expr | None = None
 ) -> list[Expr]:
     """Unlike TensorFlow's, this kernel also drops a box whose overlap equals the threshold."""
-    if sigma is not None and static(sigma, "its sigma") != 0:
-        raise Unsupported("soft suppression is not supported")
-    overlap = _just_below(float(static(max_overlap, "its overlap threshold")))
-    kept = ops.non_max_suppression(boxes, scores, limit, overlap, min_score)
-    kept_scores = [] if sigma is None else [_padded(ops.gather(scores, kept, axis=0), index_scalar(limit))]
+    if sigma is not None and static(sigma, "its sigma") > 0:
+        kept, kept_scores = soft_suppression(boxes, scores, limit, min_score, sigma, max_overlap)
+    else:
+        overlap = _just_below(float(static(max_overlap, "its overlap threshold")))
+        kept = ops.non_max_suppression(boxes, scores, limit, overlap, min_score)
+        kept_scores = ops.gather(scores, kept, axis=0)
+    columns = [ops.cast(kept, INT32)] if sigma is None else [ops.cast(kept, INT32), kept_scores]
     count = ops.cast(index_scalar(ops.size(kept, 0)), INT32)
-    return [_padded(ops.cast(kept, INT32), index_scalar(limit)), *kept_scores, count]
+    return [*(_padded(column, index_scalar(limit)) for column in columns), count]
 
 
 def _decoded(encodings: Expr, anchors: Expr, scales: list[float]) -> Expr:

@@ -188,7 +188,7 @@ def fully_connected(
         x, weight = _float_operands(x, weight, node, [-1], not asymmetric)
         return fused(ops.linear(x, weight, _vector(bias)), fused_activation_function)
     scale, attrs = _integer_operands(node, 0, 0, fused_activation_function)
-    rounding: Rounding = "twice" if node.input(1).sparsity else "away"
+    rounding: Rounding = "twice" if node.input(1).sparsity else "short" if weight.dtype == np.int16 else "away"
     dtype = None if node.dtype == x.dtype else node.dtype
     return q.quantized_linear(x, weight, scale, _vector(bias), **attrs, rounding=rounding, dtype=dtype)
 

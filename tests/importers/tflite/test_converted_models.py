@@ -157,11 +157,12 @@ def test_keras_applications(name):
         assert_inner_tensors_equal(quantized(converter_for(model, images[:1]), images).convert(), [[images[:1]]])
 
 
-def speech_model():
+def speech_model(normalized):
     keras.utils.set_random_seed(0)
     layers = keras.layers
     x = signal = keras.Input((12, 32), batch_size=1)
-    x = layers.LayerNormalization()(layers.Conv1D(64, 3, padding="causal", dilation_rate=2, activation="gelu")(x))
+    x = layers.Conv1D(64, 3, padding="causal", dilation_rate=2, activation="gelu")(x)
+    x = layers.LayerNormalization()(x) if normalized else x
     x = x + layers.MultiHeadAttention(2, 16)(x, x)
     x = layers.Conv1DTranspose(32, 3, strides=2, activation="tanh")(layers.LeakyReLU()(x))
     return keras.Model(signal, layers.Dense(40, activation="softmax")(x))
@@ -171,7 +172,8 @@ def speech_model():
 @pytest.mark.parametrize("kind", ["int8", "int16", "hybrid", "float16"])
 def test_each_kind_of_quantisation(kind):
     signals = sample(4, 12, 32)
-    converter = quantized(converter_for(speech_model(), signals[:1]), signals, kind)
+    # The converter has no 16-bit layer norm.
+    converter = quantized(converter_for(speech_model(kind != "int16"), signals[:1]), signals, kind)
     if kind.startswith("int"):
         assert_inner_tensors_equal(converter.convert(), [[signals[:1]]])
     else:

@@ -19,9 +19,11 @@ from tests.support.tflite_building import (
     feed,
     model_object,
     packed,
+    schema,
     serialized,
     table,
 )
+from tests.support.tflite_reference import Reference
 
 X, WEIGHT = sample(2, 6), sample(4, 6)
 
@@ -56,14 +58,31 @@ def test_sparse_tensors(block):
     check(apply("FULLY_CONNECTED", feed(X), sparse(values, block), None))
 
 
-def test_blockwise_weights():
-    values, scales = sample(3, 64, dtype="int8", low=-8, high=8), sample(3, 2, dtype="float16", low=0.01, high=0.1)
-    model = model_object([apply("DEQUANTIZE", packed(values, 4, None), out="float32"), constant(scales)])
+def test_sparse_integer_weights_round_as_a_convolution_does():
+    weights = sparse(sample(32, 32, dtype="int8", low=-60, high=60), (1, 16))
+    layout, weights.q = weights.extra["sparsity"], (2**-7, 0)
+    layout.traversalOrder, layout.blockMap, layout.dimMetadata[2:3] = [0, 1, 2], [1], []
+    x = feed(sample(99, 32, dtype="int8", low=-128, high=128), (2**-7, 3))
+    check(apply("FULLY_CONNECTED", x, weights, None, out=Tensor("int8", (2**-5, 0))))
+
+
+def with_block_scales(result, scales):
+    """The file for `result`, whose one int4 tensor gets these scales."""
+    model = model_object([result, constant(scales)])
     graph = model.subgraphs[0]
     details = table("BlockwiseQuantization", scales=graph.outputs.pop(), zeroPoints=-1, blockSize=32)
-    graph.tensors[0].quantization = table("QuantizationParameters", detailsType=2, details=details)
-    expected = values * scales.astype(np.float32).repeat(32, 1)
-    check_import(lambda **options: from_tflite(serialized(model), **options), [], [expected])
+    (weights,) = [tensor for tensor in graph.tensors if tensor.type == schema.TensorType.INT4]
+    weights.quantization = table("QuantizationParameters", detailsType=2, details=details)
+    return serialized(model)
+
+
+def test_blockwise_weights():
+    values, scales = sample(8, 64, dtype="int8", low=-8, high=8), sample(8, 2, dtype="float16", low=0.01, high=0.1)
+    content = with_block_scales(apply("DEQUANTIZE", packed(values, 4, None), out="float32"), scales)
+    check_import(lambda **options: from_tflite(content, **options), [], [values * np.float32(scales).repeat(32, 1)])
+    ids = np.int32([5, 0, 5])
+    content = with_block_scales(apply("EMBEDDING_LOOKUP", feed(ids), packed(values, 4, None), out="float32"), scales)
+    check_import(lambda **options: from_tflite(content, **options), [ids], Reference(content)([ids]))
 
 
 def test_a_buffer_past_the_end_of_the_flatbuffer():

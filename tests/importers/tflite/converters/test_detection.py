@@ -29,7 +29,8 @@ def post_process(**changes):
 def test_non_max_suppression(limit):
     operands = feed(BOXES), feed(SCORES), limit, 0.4, 0.2
     check(apply("NON_MAX_SUPPRESSION_V4", *operands, out=["int32", "int32"]))
-    check(apply("NON_MAX_SUPPRESSION_V5", *operands, 0.0, out=["int32", "float32", "int32"]))
+    for sigma in (0.0, 0.3):
+        check(apply("NON_MAX_SUPPRESSION_V5", *operands, sigma, out=["int32", "float32", "int32"]))
 
 
 def test_an_overlap_at_the_threshold_is_suppressed():

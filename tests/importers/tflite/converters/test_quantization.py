@@ -273,3 +273,18 @@ def test_product(dtype, axes, keep_dims):
 
 def test_int32_arithmetic_ignores_scales():
     check(apply("ADD", feed(np.int32([5, -9]), (0.5, 0)), feed(np.int32([1, 2]), (0.1, 0))))
+
+
+def test_quantize_to_four_bits_saturates():
+    stored = apply("QUANTIZE", feed(sample(3, 6)), out=Tensor("int4", (0.09, 0)))
+    check(apply("DEQUANTIZE", stored, out="float32"))
+
+
+def test_fully_connected_to_a_wider_result():
+    q, weights, bias, _ = layer("uint8", (33, 7), None, False)
+    check(apply("FULLY_CONNECTED", feed(noise("uint8", 101, 7), q), weights, bias, out=Tensor("int16", (1e-4, 0))))
+
+
+def test_16_bit_weights():
+    x, weights = feed(noise("int16", 101, 7), (1e-4, 0)), constant(noise("int16", 33, 7), (3e-5, 0))
+    check(apply("FULLY_CONNECTED", x, weights, None, out=Tensor("int16", (3e-4, 0))))
