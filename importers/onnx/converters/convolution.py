@@ -6,7 +6,7 @@ from typing import Any
 from importers.common.nodes import Unsupported
 from importers.onnx.table import converter
 from span import ops
-from span.ir.dims import provably_different
+from span.ir.dims import Dim, provably_different
 from span.ir.expr import Expr
 from span.ops.windows import Window
 
@@ -73,21 +73,22 @@ def conv_transpose(
     window = Window(kernel_shape or weight.shape[2:], strides or [1] * count, padding, dilations or [1] * count)
     extra = output_padding or [0] * count
     if output_shape or isinstance(padding, str):
-        totals = [
-            extent + more - stride for extent, more, stride in zip(window.extents, extra, window.strides, strict=True)
-        ]
-        if output_shape:
-            per_axis = zip(totals, x.shape[2:], window.strides, output_shape[-count:], strict=True)
-            totals = [total + length * stride - wanted for total, length, stride, wanted in per_axis]
-        if not all(isinstance(total, int) for total in totals):
-            raise Unsupported("its padding follows from sizes that are not known; fix them with shape=")
-        # A result longer than the full one is filled at the end.
-        starts = [(max(total, 0) + (auto_pad != "SAME_UPPER")) // 2 for total in totals]
-        padding = [
-            (start, (total if output_shape else max(total, 0)) - start)
-            for start, total in zip(starts, totals, strict=True)
-        ]
+        wanted: Sequence[Any] = output_shape[-count:] or [None] * count
+        per_axis = zip(x.shape[2:], window.strides, window.extents, extra, wanted, strict=True)
+        padding = [_implied_padding(*sizes, upper=auto_pad == "SAME_UPPER") for sizes in per_axis]
     padding = [(start, end - more) for (start, end), more in zip(padding, extra, strict=True)]
     return ops.conv_transpose(
         x, weight, bias, strides=window.strides, padding=padding, dilations=window.dilations, groups=group
     )
+
+
+def _implied_padding(
+    length: Dim, stride: int, extent: Dim, extra: int, wanted: int | None, *, upper: bool
+) -> tuple[int, int]:
+    """What to cut from the full result to leave the `wanted` size, or else `length * stride`."""
+    total = extent + extra - stride + (0 if wanted is None else length * stride - wanted)
+    if not isinstance(total, int):
+        raise Unsupported("its padding follows from sizes that are not known; fix them with shape=")
+    start = (max(total, 0) + (not upper)) // 2
+    # A wanted size beyond the full one is filled at the end.
+    return start, (max(total, 0) if wanted is None else total) - start

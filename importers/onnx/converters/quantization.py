@@ -40,13 +40,8 @@ def quantize(
     saturate: int = 1,
 ) -> Expr:
     zero_point = _zero_point(zero_point, dtype_of(output_dtype) if output_dtype else _UINT8)
-    real = (
-        dtype_of(precision)
-        if precision
-        else scale.dtype
-        if scale.dtype.itemsize > 1 and is_float(scale.dtype)
-        else FLOAT32
-    )
+    divides_in_own_type = is_float(scale.dtype) and scale.dtype.itemsize > 1
+    real = dtype_of(precision) if precision else scale.dtype if divides_in_own_type else FLOAT32
     x, scale = ops.cast(x, real), ops.cast(per_tensor(scale), real)
     if is_integer(zero_point.dtype):
         return ops.quantize(x, scale, zero_point, axis=axis, block_size=block_size)

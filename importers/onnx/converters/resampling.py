@@ -128,9 +128,8 @@ def _by_sizes(x: Expr, axes: Sequence[int], sizes: Sequence[Size], policy: str) 
     ratios = list(map(ratio, axes, sizes))
     if policy == "stretch":
         return dict(zip(axes, zip(sizes, ratios, strict=True), strict=True))
-    scale = choice("keep_aspect_ratio_policy", policy, {"not_larger": ops.reduce_min, "not_smaller": ops.reduce_max})(
-        ops.stack(ratios)
-    )
+    pick = choice("keep_aspect_ratio_policy", policy, {"not_larger": ops.reduce_min, "not_smaller": ops.reduce_max})
+    scale = pick(ops.stack(ratios))
     return {axis: (as_size(ops.cast(_real(ops.size(x, axis)) * scale + 0.5, INT64)), scale) for axis in axes}
 
 
