@@ -16,7 +16,7 @@ import span.backends.torch.kernels  # noqa: F401
 from span.backends.torch.integer_products import IntegerProducts
 from span.backends.torch.table import Entry, Role, entry_for
 from span.backends.torch.tensors import UINT64, can_round_to, carrier, from_array, narrowing, torch_dtype
-from span.ir.dtypes import DType, is_float
+from span.ir.dtypes import DType, is_float, kind
 from span.ir.expr import Apply, Call, Constant, Control, Expr, Function
 from span.ir.known import concrete, is_small
 from span.ir.op import Kernel
@@ -25,7 +25,6 @@ from span.ir.values import Value
 from span.ir.visit import ExprMutator, inline, local_exprs
 from span.passes.legalization import legalize_function
 
-# uint64 is carried as int64's bits, which is right for the ops that do not care about the sign.
 _SIGNLESS = """
     add subtract multiply negative bitwise_and bitwise_or bitwise_xor bitwise_not shift_left equal not_equal
     reduce_sum reduce_prod cumsum cumprod nonzero matmul conv conv_transpose unique
@@ -50,11 +49,14 @@ def _is_supported(call: Call) -> bool:
         return False
     if _computes(call) and not all(map(can_round_to, _dtypes_in(call.type))):
         return False
-    if UINT64 in dtypes and call.op.widens and call.op.name not in _SIGNLESS:
-        return call.attrs.get("combine") == "replace"
-    if UINT64 in dtypes and call.op.name == "cast" and any(dtype.kind == "c" or is_float(dtype) for dtype in dtypes):
-        return False
-    return entry_for(call) is not None
+    return (UINT64 not in dtypes or _ignores_sign(call)) and entry_for(call) is not None
+
+
+def _ignores_sign(call: Call) -> bool:
+    """uint64 is carried as int64's bits, which is right only for such calls."""
+    if call.op.name == "cast":
+        return not {kind(call.args[0].dtype), kind(call.dtype)} & {"float", "complex"}
+    return not call.op.widens or call.op.name in _SIGNLESS or call.attrs.get("combine") == "replace"
 
 
 def _computes(call: Call) -> bool:

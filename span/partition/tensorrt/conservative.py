@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from span.ir.dtypes import is_integer
 from span.ir.expr import Call, Constant
 from span.partition.rules import Accelerator, Rule, other_dtype, require, table, tensor_types
-from span.partition.tensorrt.permissive import FLOAT_FUNCTIONS, NUMBER_FUNCTIONS, PERMISSIVE, REDUCTIONS
+from span.partition.tensorrt.permissive import FLOAT_FUNCTIONS, NUMBER_FUNCTIONS, PERMISSIVE
 
 
 def _no_shape_arithmetic(call: Call) -> str | None:
@@ -87,7 +87,7 @@ def _unlisted(call: Call) -> str:
 
 
 _FURTHER_LIMITS = table(
-    (f"{FLOAT_FUNCTIONS} {NUMBER_FUNCTIONS} cast attention",),
+    (f"{FLOAT_FUNCTIONS} {NUMBER_FUNCTIONS} power cast attention",),
     ("conv conv_transpose", _constant("a convolution's weights and bias")),
     ("linear", _constant("a dense layer's weights and bias")),
     (
@@ -98,7 +98,7 @@ _FURTHER_LIMITS = table(
         ),
     ),
     ("clip", _constant("a clip's bounds")),
-    (f"{REDUCTIONS} variance", _spares_batch("a reduction")),
+    ("reduce_sum reduce_prod reduce_mean reduce_max reduce_min variance", _spares_batch("a reduction")),
     (
         "variance",
         require(lambda call: not call.attrs["correction"], "variance must be biased; set its correction to 0"),

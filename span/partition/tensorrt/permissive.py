@@ -8,10 +8,9 @@ from span.partition.rules import Accelerator, Rule, other_dtype, require, table,
 
 FLOAT_FUNCTIONS = """
     exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf floor ceil round
-    sigmoid silu softplus hard_sigmoid hard_swish leaky_relu prelu elu gelu clip power
+    sigmoid silu softplus hard_sigmoid hard_swish leaky_relu prelu elu gelu clip
 """
 NUMBER_FUNCTIONS = "abs negative sign relu add subtract multiply divide maximum minimum"
-REDUCTIONS = "reduce_sum reduce_prod reduce_mean reduce_max reduce_min"
 
 _FLOATS = ("float32", "float16", "bfloat16")
 _NUMBERS = (*_FLOATS, "int32", "int64")
@@ -66,7 +65,9 @@ _OPS = table(
     (f"{FLOAT_FUNCTIONS} trunc is_nan is_inf quantize random_uniform random_normal", _takes(*_FLOATS)),
     ("matmul linear einsum attention lstm gru conv conv_transpose max_pool avg_pool resize", _takes(*_FLOATS)),
     ("softmax log_softmax batch_norm layer_norm rms_norm group_norm variance cumsum", _takes(*_FLOATS)),
-    (f"{NUMBER_FUNCTIONS} {REDUCTIONS} floor_divide mod fmod argmax argmin top_k", _takes(*_NUMBERS)),
+    # On integers, these export as loops and running totals, to keep every bit.
+    ("power reduce_sum reduce_prod reduce_mean", _takes(*_FLOATS)),
+    (f"{NUMBER_FUNCTIONS} reduce_max reduce_min floor_divide mod fmod argmax argmin top_k", _takes(*_NUMBERS)),
     ("equal not_equal less less_equal greater greater_equal pad iota scatter_elements scatter_nd", _takes(*_NUMBERS)),
     ("logical_not logical_and logical_or where shape_of dim gather gather_elements gather_nd", _takes(*_VALUES)),
     ("reshape squeeze expand_dims transpose concat stack split slice broadcast_to tile", _takes(*_VALUES)),

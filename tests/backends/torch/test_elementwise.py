@@ -91,7 +91,6 @@ def test_special_functions(on_torch):
         "erfinv",
         "gammaln",
         "log_ndtr",
-        "ndtr",
         "ndtri",
         "i0",
         "i0e",

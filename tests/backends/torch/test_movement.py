@@ -69,7 +69,9 @@ def test_pad(on_torch, mode):
 def test_pad_values(on_torch):
     x, value = whole_numbers(2, 3), np.array(2**62 + 1)
     check_like_numpy(on_torch, lambda x, v: [ops.pad(x, [1, 0], [0, 2], fill) for fill in (v, 2**62 + 3)], x, value)
-    check_like_numpy(on_torch, lambda x, v: ops.pad(x, [1, 0], [0, 2], v), sample(2, 3), sample())
+    for dtype in ("float32", "bfloat16", "float8_e5m2", "complex64"):
+        x, value = sample(2, 3, dtype=dtype), sample(dtype=dtype)
+        check_like_numpy(on_torch, lambda x, v: [ops.pad(x, [1, 0], [0, 2], fill) for fill in (v, 1.5)], x, value)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])

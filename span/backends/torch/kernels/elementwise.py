@@ -150,7 +150,7 @@ def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
 
 
 # Those that torch.special has under SciPy's names.
-_SPECIAL = ("digamma", "erfc", "erfcx", "erfinv", "gammaln", "log_ndtr", "ndtr", "ndtri", "i0", "i0e", "i1", "i1e")
+_SPECIAL = ("digamma", "erfc", "erfcx", "erfinv", "gammaln", "log_ndtr", "ndtri", "i0", "i0e", "i1", "i1e")
 
 
 @kernel("special_function", when=lambda call: call.attrs["function"] in _SPECIAL)
