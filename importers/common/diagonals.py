@@ -1,7 +1,7 @@
 """Diagonals and bands of the matrices in the last two axes. A positive `offset` is above the main diagonal."""
 
 from span import ops
-from span.ir.expr import Expr, Operand
+from span.ir.expr import Expr, Operand, const
 from span.ops.shapes import Size, index_scalar
 
 
@@ -25,10 +25,11 @@ def set_diagonal(x: Expr, diagonal: Expr, offset: int = 0) -> Expr:
 
 
 def diagonal_matrix(
-    diagonal: Expr, offset: int = 0, rows: Size | None = None, columns: Size | None = None, fill: Operand = 0
+    diagonal: Expr, offset: int = 0, rows: Size | None = None, columns: Size | None = None, fill: Operand | None = None
 ) -> Expr:
     """Matrices with the last axis of `diagonal` on one diagonal; by default, the smallest square ones."""
     side = ops.size(diagonal, -1) + abs(offset) if offset else ops.size(diagonal, -1)
+    fill = const(0, diagonal.dtype) if fill is None else fill
     return _on_diagonal(diagonal, fill, side if rows is None else rows, side if columns is None else columns, offset)
 
 

@@ -12,11 +12,12 @@ _DEEPEST_CALL = 64
 _MOST_NODES = 5_000_000
 
 _CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+_FORWARDING = frozenset({"IdentityN", "Print"})
 _KIND_OF_OP: dict[str, type[Node]] = {
     **dict.fromkeys(("If", "StatelessIf", "Case", "StatelessCase"), Branch),
     **dict.fromkeys(("While", "StatelessWhile"), Loop),
 }
-STRUCTURAL_OPS = frozenset({*_CALLS, *_KIND_OF_OP, *DATAFLOW_OPS, "IdentityN"})
+STRUCTURAL_OPS = frozenset({*_CALLS, *_KIND_OF_OP, *DATAFLOW_OPS, *_FORWARDING})
 
 
 class Graph:
@@ -101,10 +102,10 @@ class Graph:
             self._inline(node, *_functions_of(node.proto))
         elif node.op_type in self._functions:
             self._inline(node, node.op_type)
-        elif node.op_type == "IdentityN":
+        elif node.op_type in _FORWARDING:
             node.forwards = True
-        elif node.op_type == "Print" or isinstance(node, Branch):
-            # A branch needs only the arguments that its arms read, and nothing needs what is printed.
+        elif isinstance(node, Branch):
+            # A branch needs only the arguments that its arms read.
             node.controls += node.inputs[1:]
             del node.inputs[1:]
 

@@ -13,6 +13,7 @@ from span.ir.dtypes import STRING
 _TRAINS = re.compile(r"(Resource)?(Sparse)?Apply")
 _HOUSEKEEPING = re.compile(r"Assert|Save|Restore|MergeV2Checkpoints|.*Summary|PrintV2|IsVariableInit|VarIsInit|NoOp")
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
+_ASSERT_SCOPE = re.compile(r"(^|/)(AssertGuard|assert_\w+)/")
 _STATISTICS = ("Mean", "Sum", "Max", "Min", "L2Loss")
 # What these read was computed for them alone.
 _OWNING_READERS = frozenset(
@@ -97,7 +98,7 @@ class _Survey:
 
     def _gives_output(self, node: Node) -> bool:
         """Whether a node that nothing of substance reads is more than a loose end of control flow or of saving."""
-        if node.op_type in _NEVER_OUTPUTS or node.writes_variable or "AssertGuard/" in node.name:
+        if node.op_type in _NEVER_OUTPUTS or node.writes_variable or _ASSERT_SCOPE.search(node.name):
             return False
         if self._reader_ops(node.name) & _OWNING_READERS or self._is_left_over(node):
             return False

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from importers.common.nodes import SourceNode
 from importers.tensorflow.model import Model, Proto
 from importers.tensorflow.schemas import Schema, decode
+from importers.tensorflow.values import plain
 from span.errors import InvalidModelError
 from span.ir.dtypes import STRING
 from span.ir.spans import Frame, Origin
@@ -22,7 +23,7 @@ _MOST_LISTED = 20
 
 IDENTITIES = frozenset(
     {"Identity", "Snapshot", "StopGradient", "PreventGradient", "GuaranteeConst", "DeepCopy", "PlaceholderWithDefault"}
-    | {"CheckNumerics", "CheckNumericsV2", "DebugIdentity", "DebugIdentityV2", "EnsureShape", "Print"}
+    | {"CheckNumerics", "CheckNumericsV2", "DebugIdentity", "DebugIdentityV2", "EnsureShape"}
 )
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
@@ -126,7 +127,7 @@ class Node(SourceNode):
         return types if types and len(types) == len(dtypes) else None
 
     def custom_arguments(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        return list(inputs), self.schema.attributes(self.proto, self.instance.model.contents, implied=True)
+        return list(map(plain, inputs)), self.schema.attributes(self.proto, self.instance.model.contents, implied=True)
 
     def why_unsupported(self) -> str:
         strings = any(dtype is STRING for dtype in self.schema.result_dtypes(self.proto))

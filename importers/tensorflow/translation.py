@@ -11,7 +11,7 @@ from importers.tensorflow.converters.control import truth
 from importers.tensorflow.dataflow import DATAFLOW_OPS
 from importers.tensorflow.model import Model
 from importers.tensorflow.nodes import CONTROL, PLACEHOLDERS, VARIABLES, Block, Branch, Loop, Node, Tensor
-from importers.tensorflow.values import TensorList, Variable, covering, dereferenced, expr_of, with_expr
+from importers.tensorflow.values import TensorList, Variable, covering, dereferenced, expr_of, plain, with_expr
 from span import ops
 from span.errors import ConversionError, InvalidModelError
 from span.ir.expr import Constant, Expr, TupleGetItem
@@ -33,15 +33,12 @@ class Translation:
         self._variables: dict[str, Variable] = {}
 
     def outputs(self, block: Block) -> list[Expr]:
-        values = self._run(block, range(len(block.results)))
+        outputs = [plain(value) for value in self._run(block, range(len(block.results)))]
         if any(variable.was_misread for variable in self._variables.values()):
             raise Restart
-        outputs = []
-        for tensor, value in zip(block.results, values, strict=True):
-            expr = value.read() if isinstance(value, Variable) else expr_of(value)
-            if expr is None:
+        for tensor, output in zip(block.results, outputs, strict=True):
+            if output is None:
                 raise ConversionError(f"{tensor.name!r} has no value to give", self._builder.span_of(tensor.node))
-            outputs.append(expr)
         return outputs
 
     def _run(self, block: Block, ports: Collection[int]) -> list[Any]:

@@ -63,6 +63,13 @@ def expr_of(value: Any) -> Expr | None:
     return value.items if isinstance(value, TensorList) else value if isinstance(value, Expr) else None
 
 
+def plain(value: Any) -> Any:
+    """For those who know only expressions: a variable's present value, or a list's sequence."""
+    if isinstance(value, list):
+        return list(map(plain, value))
+    return value.read() if isinstance(value, Variable) else expr_of(value)
+
+
 def with_expr(value: Any, expr: Expr) -> Any:
     return replace(value, items=expr) if isinstance(value, TensorList) else expr
 

@@ -1,27 +1,31 @@
 """Activation functions, and the losses that are built on them."""
 
-from importers.tensorflow.converters.elementwise import add_plain
+from collections.abc import Callable
+
 from importers.tensorflow.converters.table import converter
+from importers.tensorflow.nodes import Node
 from span import ops
 from span.ir.expr import Expr
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
-add_plain(
-    {
-        "Elu": ops.elu,
-        "LogSoftmax": lambda x: ops.log_softmax(x, axis=-1),
-        "Relu": ops.relu,
-        "Relu6": lambda x: ops.clip(x, 0, 6),
-        "Selu": lambda x: ops.elu(x, alpha=_SELU_ALPHA) * _SELU_SCALE,
-        "Sigmoid": ops.sigmoid,
-        "Softmax": lambda x: ops.softmax(x, axis=-1),
-        "Softplus": ops.softplus,
-        "Softsign": lambda x: x / (ops.abs(x) + 1),
-        "Tanh": ops.tanh,
-    },
-    {},
-)
+ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
+    "Elu": ops.elu,
+    "LogSoftmax": lambda x: ops.log_softmax(x, axis=-1),
+    "Relu": ops.relu,
+    "Relu6": lambda x: ops.clip(x, 0, 6),
+    "Selu": lambda x: ops.elu(x, alpha=_SELU_ALPHA) * _SELU_SCALE,
+    "Sigmoid": ops.sigmoid,
+    "Softmax": lambda x: ops.softmax(x, axis=-1),
+    "Softplus": ops.softplus,
+    "Softsign": lambda x: x / (ops.abs(x) + 1),
+    "Tanh": ops.tanh,
+}
+
+
+@converter(*ACTIVATIONS)
+def activation(x: Expr, *, node: Node) -> Expr:
+    return ACTIVATIONS[node.op_type](x)
 
 
 @converter("LeakyRelu")

@@ -38,7 +38,9 @@ def empty(shape: Expr, *, dtype: DType) -> Expr:
     return ops.full(shape, 0, dtype)
 
 
-converter("Range")(ops.arange)
+@converter("Range")
+def arange(start: Expr, limit: Expr, delta: Expr) -> Expr:
+    return ops.arange(start, limit, delta)
 
 
 @converter("LinSpace")

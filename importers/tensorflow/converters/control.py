@@ -11,12 +11,12 @@ from span.ir.dtypes import BOOL, INT32, STRING
 from span.ir.expr import Expr, const
 from span.ops.shapes import index_scalar, size_product
 
-_REPORTING = ("message", "first_n", "summarize", "device_name", "tensor_name", "debug_urls", "gated_grpc", "op_name")
+_REPORTING = ("message", "device_name", "tensor_name", "debug_urls", "gated_grpc", "op_name")
 _DEBUGGING = ("tfdbg_context_id", "output_slot", "tensor_debug_mode", "circular_buffer_size", "tfdbg_run_id")
 
 
 @converter("RefIdentity", *IDENTITIES - {"EnsureShape"}, ignored=(*_REPORTING, *_DEBUGGING, "shape"))
-def identity(value: Any, printed: Sequence[Expr] = ()) -> Any:
+def identity(value: Any) -> Any:
     return value
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -106,15 +106,14 @@ _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
-def add_plain(unary: dict[str, Callable[[Expr], Expr]], binary: dict[str, Callable[[Expr, Expr], Expr]]) -> None:
-    """Ops with no attributes. An op of the IR takes any keyword, so each is wrapped in its own schema."""
-    for op_type, function in unary.items():
-        converter(op_type)(partial(lambda function, x, /: function(x), function))
-    for op_type, operation in binary.items():
-        converter(op_type)(partial(lambda operation, x, y, /: operation(x, y), operation))
+@converter(*_UNARY)
+def unary(x: Expr, *, node: Node) -> Expr:
+    return _UNARY[node.op_type](x)
 
 
-add_plain(_UNARY, _BINARY)
+@converter(*_BINARY)
+def binary(x: Expr, y: Expr, *, node: Node) -> Expr:
+    return _BINARY[node.op_type](x, y)
 
 
 @converter("Equal", "NotEqual")

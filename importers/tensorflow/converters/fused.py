@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from importers.common.nodes import Unsupported
+from importers.tensorflow.converters.activations import ACTIVATIONS
 from importers.tensorflow.converters.convolution import convolution
 from importers.tensorflow.converters.elementwise import bias_add
 from importers.tensorflow.converters.matrices import matmul
@@ -15,13 +16,9 @@ from span import ops
 from span.ir.expr import Expr
 
 _ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
-    "Elu": ops.elu,
+    **ACTIVATIONS,
     "GeluApproximate": partial(ops.gelu, approximate=True),
     "GeluExact": ops.gelu,
-    "Relu": ops.relu,
-    "Relu6": lambda x: ops.clip(x, 0, 6),
-    "Sigmoid": ops.sigmoid,
-    "Tanh": ops.tanh,
 }
 
 

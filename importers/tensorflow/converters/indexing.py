@@ -1,5 +1,7 @@
 """Reading and writing at computed positions."""
 
+import numpy as np
+
 from importers.common.batched_indexing import batched_gather
 from importers.common.nodes import Unsupported
 from importers.common.segments import sorted_segment_count
@@ -7,7 +9,9 @@ from importers.common.static import static_int
 from importers.tensorflow.converters.table import converter
 from importers.tensorflow.nodes import Node
 from span import ops
-from span.ir.expr import Expr
+from span.ir.dtypes import INT64
+from span.ir.expr import Expr, const
+from span.ir.known import concrete
 from span.ops.indexing import Combine
 from span.ops.shapes import along_axis, index_scalar
 
@@ -67,7 +71,9 @@ def update_rows(x: Expr, rows: Expr, values: Expr, *, node: Node) -> Expr:
 
 @converter("Where")
 def where(condition: Expr) -> Expr:
-    return ops.nonzero(condition)
+    """Arithmetic on axes goes through this, and a result of unknown length could not give a rank."""
+    known = concrete(condition)
+    return ops.nonzero(condition) if known is None else const(np.argwhere(known), INT64)
 
 
 @converter("OneHot")

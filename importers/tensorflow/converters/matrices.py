@@ -48,7 +48,9 @@ def band_part(x: Expr, lower: Expr, upper: Expr) -> Expr:
         if (known := concrete(count)) is None or known >= 0:
             limit = index_scalar(count)
             inside = ops.less_equal(distance, limit)
-            x = ops.where(inside if known is not None else ops.logical_or(inside, ops.less(limit, 0)), x, 0)
+            x = ops.where(
+                inside if known is not None else ops.logical_or(inside, ops.less(limit, 0)), x, const(0, x.dtype)
+            )
     return x
 
 
@@ -76,9 +78,9 @@ def matrix_diag(
     sizes = [None if size is None or known_dims(size) == [-1] else index_scalar(size) for size in (rows, columns)]
     if any(sizes):
         return diagonals.diagonal_matrix(
-            diagonal, offset, sizes[0] or length + max(-offset, 0), sizes[1] or length + max(offset, 0), fill or 0
+            diagonal, offset, sizes[0] or length + max(-offset, 0), sizes[1] or length + max(offset, 0), fill
         )
-    return diagonals.diagonal_matrix(diagonal, offset, fill=fill or 0)
+    return diagonals.diagonal_matrix(diagonal, offset, fill=fill)
 
 
 @converter("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", ignored=["align"])

@@ -6,6 +6,7 @@ import numpy as np
 
 from importers.common.segments import segment_reduce
 from importers.common.static import static_ints
+from importers.tensorflow.converters.indexing import where
 from importers.tensorflow.converters.table import converter
 from importers.tensorflow.nodes import Node
 from span import ops
@@ -56,7 +57,7 @@ def unique(x: Expr, axis: Expr | None = None, *, out_idx: DType, node: Node) -> 
 @converter("ListDiff")
 def list_diff(x: Expr, y: Expr, *, out_idx: DType) -> list[Expr]:
     absent = ops.reduce_all(ops.not_equal(ops.expand_dims(x, axes=[1]), y), axes=[1])
-    positions = ops.squeeze(ops.nonzero(absent), axes=[1])
+    positions = ops.squeeze(where(absent), axes=[1])
     return [ops.gather(x, positions, axis=0), ops.cast(positions, out_idx)]
 
 

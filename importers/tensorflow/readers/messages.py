@@ -47,7 +47,7 @@ def parse_file(path: Path, kind: str, *, mapped: bool) -> tuple[Proto, dict[byte
 
     try:
         if text_container(bytes(data[:HEAD_BYTES])):
-            text_format.Parse(str(data, "utf-8-sig"), message, allow_unknown_field=True)
+            text_format.Parse(str(data, "utf-8-sig"), message)
         else:
             message.ParseFromString(replace_tensors(data, kind, _NESTED, leave_in_file))
     except CutOff as error:

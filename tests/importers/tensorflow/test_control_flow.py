@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -216,3 +218,12 @@ def test_functions_that_were_rewritten_for_their_gradients():
         return y
 
     check(function, X)
+
+
+def test_batch_normalisation_that_a_flag_switches():
+    def function(x, training):
+        scale, offset, mean, variance = sample(4, 5) + 1.5
+        normalise = functools.partial(v1.nn.fused_batch_norm, x[None, None], scale, offset)
+        return tf.cond(training, normalise, lambda: normalise(mean, variance, is_training=False))[0]
+
+    check_v1(function, [X, True], [X, False])

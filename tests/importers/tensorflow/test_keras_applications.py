@@ -40,11 +40,17 @@ def check_live_and_saved(model, x, folder, tolerance):
 
 
 def calibrate(model, x):
-    """Gives batch normalisation this batch's statistics. With its initial ones, a deep network's signal dies out."""
-    for layer in model.layers:
-        if isinstance(layer, layers.BatchNormalization):
-            layer.momentum = 0.0
-    model(x, training=True)
+    """Gives batch normalisation this batch's statistics, and positive offsets.
+
+    With the initial statistics a deep network's signal dies out. With no offsets it is chaotic instead:
+    TensorFlow's own result then moves by more than the tolerance when the input's last bit changes.
+    """
+    normalisations = [layer for layer in model.layers if isinstance(layer, layers.BatchNormalization)]
+    for layer in normalisations:
+        layer.momentum = 0.0
+        layer.beta.assign(sample(*layer.beta.shape, low=0.5, high=1.5))
+    if normalisations:
+        model(x, training=True)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -56,6 +62,7 @@ def test_an_application(family, tmp_path):
     check_live_and_saved(model, x, tmp_path, MODEL)
 
 
+@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 def test_recurrent_layers(tmp_path):
     model = keras.Sequential(
         [

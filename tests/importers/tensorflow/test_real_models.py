@@ -7,7 +7,7 @@ from tests.support.matching import sample
 from tests.support.shared_models import ENTRIES, load_model, model_inputs, model_path, runnable
 from tests.support.tensorflow_models import reference_calls
 
-pytestmark = pytest.mark.conformance
+pytestmark = [pytest.mark.conformance, pytest.mark.filterwarnings("ignore:The structure of `inputs`")]
 
 
 @pytest.mark.parametrize("file", runnable("tensorflow/"))

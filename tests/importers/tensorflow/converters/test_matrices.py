@@ -29,6 +29,7 @@ def test_einsum_and_cross():
 
 def test_bands():
     check_both(lambda x: [tf.linalg.band_part(x, *band) for band in ((-1, 0), (1, 2), (0, -1), (-1, -1))], X)
+    check(lambda x: [tf.linalg.band_part(x, -1, 0), raw.MatrixDiag(diagonal=x)], X > 0)
     check(tf.linalg.band_part, X, np.int32(-1), np.int32(1))
 
 

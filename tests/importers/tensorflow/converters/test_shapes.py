@@ -3,9 +3,10 @@ import pytest
 
 import span
 from importers import from_tensorflow
-from tests.support.importing import op_names
+from tests.support.importing import check_import, op_names
 from tests.support.matching import assert_matches, sample
 from tests.support.tensorflow_graphs import (
+    as_arrays,
     check,
     check_both,
     tf,
@@ -89,7 +90,7 @@ def test_ops_that_pass_a_value_on():
     def function(x):
         x = raw.Snapshot(input=tf.stop_gradient(tf.debugging.check_numerics(x, "x")))
         x = raw.PreventGradient(input=raw.DeepCopy(x=tf.guarantee_const(x)))
-        return tf.identity_n([x, x[0]])
+        return tf.identity_n([raw.Print(input=x, data=[tf.strings.as_string(x)], first_n=0), x[0]])
 
     assert op_names(check(function, X)) == ["gather"]
 
@@ -112,3 +113,13 @@ def test_space_and_depth_in_both_layouts(move):
 
 def test_the_device_is_the_cpu():
     check(lambda: [raw.DeviceIndex(device_names=names) for names in (["GPU", "CPU"], ["GPU", "TPU"])])
+
+
+@pytest.mark.parametrize("shape", [X.shape, ("batch", "time", 5)])
+def test_what_the_library_writes_for_a_tensor_of_unknown_rank(shape):
+    def function(x):
+        dense = tf.nn.softmax(tf.tensordot(x, sample(5, 4), 1))
+        return tf.nn.l2_normalize(dense, -1), tf.transpose(x), tf.gather(x, [1, 0], axis=-1), tf.signal.frame(x, 2, 1)
+
+    traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(None))
+    check_import(lambda **options: from_tensorflow(traced, shape={"x": shape}, **options), [X], as_arrays(function(X)))

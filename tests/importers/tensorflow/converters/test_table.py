@@ -46,5 +46,5 @@ def test_write_the_support_table():
 
 
 def family_of(function):
-    module = getattr(function, "func", function).__module__.rpartition(".")[2]
-    return {"strided_slice": "slicing", "control": "identities"}.get(module, module)
+    module = function.__module__.rpartition(".")[2]
+    return {"strided_slice": "slicing", "control": "identities"}.get(module, module.replace("_", " "))
