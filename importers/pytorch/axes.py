@@ -14,7 +14,6 @@ from span.ops.checks import broadcast_shapes
 from span.ops.shapes import Size, index_scalar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_T = TypeVar("_T")
 
 
 def wrap(dim: int, rank: int) -> int:
@@ -28,7 +27,7 @@ def reduced_axes(x: Expr, dim: Sequence[int] | int | None) -> list[int]:
     return sorted(normal_axes(listed, x.rank)) if listed and x.rank else list(range(x.rank))
 
 
-def per_axis(values: Sequence[_T] | _T, count: int) -> list[_T]:
+def per_axis(values: Sequence[Size] | Size, count: int) -> list[Any]:
     """One value stands for all the spatial axes."""
     listed = list(values) if isinstance(values, Sequence) else [values]
     return listed * count if len(listed) == 1 else listed

@@ -50,6 +50,8 @@ def to_array(tensor: Any, *, copy: bool) -> Array:
         raise Unsupported("quantised tensors are not supported; import the float model, or export this one to ONNX")
     if tensor.is_meta:
         raise Unsupported("a tensor on the meta device has no values; load the model's weights first")
+    if _is_wrapper(tensor):
+        raise Unsupported(f"a {type(tensor).__name__} does not hold its elements itself, and is not supported")
     dtype = dtype_named(tensor.dtype)
     plain = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg()
     if dtype.isbuiltin != 1:
@@ -58,8 +60,14 @@ def to_array(tensor: Any, *, copy: bool) -> Array:
     return np.array(array) if copy else array
 
 
+def _is_wrapper(tensor: Any) -> bool:
+    import torch
+
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
+
+
 def storage_key(tensor: Any) -> object:
     """Equal for two tensors that are the same elements, as tied weights are."""
-    if not tensor.numel() or str(tensor.layout) != "torch.strided":
+    if _is_wrapper(tensor) or not tensor.numel() or str(tensor.layout) != "torch.strided":
         return object()
     return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()

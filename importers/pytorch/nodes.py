@@ -35,6 +35,9 @@ class TorchNode(SourceNode):
         """The length of the list that it gives, where the graph says so."""
         return None
 
+    def result_is_used(self, index: int) -> bool:
+        return True
+
     def operator(self, op_type: str | None = None) -> Any:
         """torch's own object for this operator, or None if torch is absent or does not know it."""
         namespace, _, name = (op_type or self.op_type).partition("::")

@@ -1,6 +1,5 @@
 """Special functions, elementwise on floats. They are SciPy's, by its names; few can run anywhere but on NumPy."""
 
-import math
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ from span.ops import elementwise as el
 from span.ops.checks import FLOATS, broadcast_shapes, common_dtype
 
 OfOne: TypeAlias = Literal[
-    "airy", "digamma", "erfc", "erfcx", "erfinv", "gammaln", "log_ndtr", "ndtr", "ndtri",
+    "airy", "digamma", "erfc", "erfcx", "erfinv", "gammaln", "log_ndtr", "ndtri",
     "i0", "i0e", "i1", "i1e", "j0", "j1", "k0", "k0e", "k1", "k1e", "y0", "y1",
 ]  # fmt: skip
 OfTwo: TypeAlias = Literal["gammainc", "gammaincc", "zeta"]
@@ -34,9 +33,7 @@ def special_function(x: Expr, *, function: OfOne) -> TensorType:
 
 @special_function.def_decomposition
 def _expand_special_function(x: Expr, *, function: OfOne) -> Expr | None:
-    if function == "erfc":
-        return 1 - el.erf(x)
-    return (1 + el.erf(x * math.sqrt(0.5))) * 0.5 if function == "ndtr" else None
+    return 1 - el.erf(x) if function == "erfc" else None
 
 
 @op(_run, elementwise=True)

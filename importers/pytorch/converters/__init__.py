@@ -13,6 +13,7 @@ from importers.pytorch.converters import (  # noqa: F401
     joining,
     linear_algebra,
     logic,
+    losses,
     matrices,
     normalization,
     pooling,

@@ -22,7 +22,7 @@ floating_function(ops.hard_swish, "hardswish")
 floating_function(lambda x: ops.hard_sigmoid(x, alpha=1 / 6, beta=0.5), "hardsigmoid")
 floating_function(rounded_once(lambda x: x * ops.tanh(ops.softplus(x))), "mish")
 floating_function(lambda x: -ops.softplus(-x), "log_sigmoid")
-floating_function(lambda x: elu(x, _SELU_ALPHA, _SELU_SCALE), "selu")
+floating_function(lambda x: ops.elu(x, alpha=_SELU_ALPHA) * _SELU_SCALE, "selu")
 
 
 @aten("relu")

@@ -1,5 +1,6 @@
 """Tables of vectors, looked up one by one or in bags."""
 
+from importers.common.nodes import Unsupported
 from importers.common.segments import segment_reduce
 from importers.pytorch.axes import flattened
 from importers.pytorch.converters.reductions import vector_norm
@@ -38,7 +39,8 @@ def embedding_bag(
     *,
     node: TorchNode,
 ) -> list[Expr | None]:
-    """The other three results only serve the backward pass, and nothing may use them."""
+    if any(map(node.result_is_used, (1, 2, 3))):
+        raise Unsupported("the model uses a result that only serves the backward pass")
     count, rows = ops.size(offsets, 0) - include_last_offset, embedding(weight, indices)
     if per_sample_weights is not None:
         rows = rows * along_axis(per_sample_weights, 0, 2)

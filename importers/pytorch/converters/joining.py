@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 from importers.common.blocks import depth_to_space, space_to_depth
-from importers.common.diagonals import diagonal_matrix
+from importers.common.diagonals import diagonal_matrix, diagonal_part
 from importers.pytorch.axes import broadcast_all, flattened, per_axis, reshaped, wrap
 from importers.pytorch.converters.views import move_axes
 from importers.pytorch.promotion import Scalar, as_tensor, promote_types
 from importers.pytorch.table import aten
 from span import ops
-from span.ir.dtypes import INT64
+from span.ir.dtypes import BOOL, INT64
 from span.ir.expr import Expr
 from span.ops.shapes import Size, along_axis, size_product
 from span.ops.slicing import PadMode
@@ -107,9 +107,8 @@ def pad(x: Expr, pad: list[Size], mode: str = "constant", value: Scalar | None =
         return x
     if mode == "circular" and any(isinstance(width, int) and width < 0 for width in pad):
         # Here the crop comes first, and decides what wraps around.
-        x = ops.pad(
-            x, *([min(width, 0) if isinstance(width, int) else 0 for width in side] for side in (before, after))
-        )
+        low, high = ([min(width, 0) if isinstance(width, int) else 0 for width in side] for side in (before, after))
+        x = ops.pad(x, low, high)
         before, after = (
             [max(width, 0) if isinstance(width, int) else width for width in side] for side in (before, after)
         )
@@ -153,3 +152,18 @@ def pixel_unshuffle(x: Expr, downscale_factor: int) -> Expr:
 def channel_shuffle(x: Expr, groups: int) -> Expr:
     batch, channels, *rest = ops.sizes(x)
     return ops.reshape(ops.move_axis(ops.reshape(x, [batch, groups, channels // groups, *rest]), 1, 2), ops.sizes(x))
+
+
+@aten("diag")
+def diag(x: Expr, diagonal: int = 0) -> Expr:
+    return diag_embed(x, diagonal) if x.rank == 1 else diagonal_part(x, diagonal)
+
+
+@aten("diff")
+def diff(x: Expr, n: int = 1, dim: int = -1, prepend: Expr | None = None, append: Expr | None = None) -> Expr:
+    x = cat(list(filter(None, (prepend, x, append))), dim) if n else x
+    length = x.shape[dim]
+    for _ in range(min(n, length) if isinstance(length, int) else n):
+        later, earlier = ops.slice_axis(x, dim, 1), ops.slice_axis(x, dim, 0, -1)
+        x = ops.not_equal(later, earlier) if x.dtype == BOOL else later - earlier
+    return x

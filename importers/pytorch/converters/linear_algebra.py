@@ -8,6 +8,7 @@ from importers.common.diagonals import diagonal_offsets, diagonal_part
 from importers.common.nodes import Unsupported
 from importers.pytorch.axes import expanded, least
 from importers.pytorch.converters.creation import eye
+from importers.pytorch.nodes import TorchNode
 from importers.pytorch.promotion import Scalar, as_tensor
 from importers.pytorch.table import aten
 from span import ops
@@ -17,7 +18,7 @@ from span.ops import linear_algebra as lapack
 from span.ops.determinant import determinant
 from span.ops.shapes import Size, index_scalar
 
-_ARBITRARY_SIGNS = "the signs of {} differ from one LAPACK to another, so torch's could not be matched; {} is supported"
+_ARBITRARY_SIGNS = "the signs of {} differ from one LAPACK to another, so only the values can be imported"
 
 
 def _triangle(x: Expr, upper: bool, unit: bool = False) -> Expr:
@@ -192,11 +193,11 @@ def eigenvalues(x: Expr, UPLO: str = "L") -> Expr:
     return lapack.symmetric_eigenvalues(x if UPLO == "L" else x.mT)
 
 
-@aten("linalg_eigh", "_linalg_eigh")
-def eigh(x: Expr, UPLO: str = "L", compute_v: bool = True) -> list[Expr]:
-    if compute_v:
-        raise Unsupported(_ARBITRARY_SIGNS.format("eigenvectors", "eigvalsh"))
-    return [eigenvalues(x, UPLO), ops.full([0], 0, x.dtype)]
+@aten("linalg_eigh", "_linalg_eigh", ignored=["compute_v"])
+def eigh(x: Expr, UPLO: str = "L", *, node: TorchNode) -> list[Expr | None]:
+    if node.result_is_used(1):
+        raise Unsupported(_ARBITRARY_SIGNS.format("eigenvectors"))
+    return [eigenvalues(x, UPLO), None]
 
 
 @aten("linalg_svdvals", ignored=["driver"])
@@ -204,18 +205,11 @@ def singular_values(x: Expr) -> Expr:
     return unpack(lapack.svd(x))[1]
 
 
-@aten("linalg_svd", "_linalg_svd", ignored=["driver", "full_matrices"])
-def svd(x: Expr, compute_uv: bool = True) -> list[Expr]:
-    if compute_uv:
-        raise Unsupported(_ARBITRARY_SIGNS.format("singular vectors", "svdvals"))
-    return [ops.full([0], 0, x.dtype), singular_values(x), ops.full([0], 0, x.dtype)]
-
-
-@aten("svd", ignored=["some"])
-def older_svd(x: Expr, compute_uv: bool = True) -> list[Expr]:
-    *batch, rows, columns = ops.sizes(x)
-    u, v = (ops.full([*batch, side, side], 0, x.dtype) for side in (rows, columns))
-    return [u, svd(x, compute_uv)[1], v]
+@aten("linalg_svd", "_linalg_svd", "svd", ignored=["driver", "full_matrices", "some", "compute_uv"])
+def svd(x: Expr, *, node: TorchNode) -> list[Expr | None]:
+    if node.result_is_used(0) or node.result_is_used(2):
+        raise Unsupported(_ARBITRARY_SIGNS.format("singular vectors"))
+    return [None, singular_values(x), None]
 
 
 def _symmetric(x: Expr) -> Expr:

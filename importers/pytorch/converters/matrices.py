@@ -2,6 +2,7 @@
 
 import string
 
+from importers.common.nodes import Unsupported
 from importers.pytorch.axes import broadcast_all
 from importers.pytorch.converters.arithmetic import add, multiply
 from importers.pytorch.converters.reductions import sum_, vector_norm
@@ -9,7 +10,8 @@ from importers.pytorch.promotion import Scalar, as_tensor, promoted
 from importers.pytorch.table import aten
 from span import ops
 from span.ir.attributes import normal_axes
-from span.ir.expr import Expr
+from span.ir.dtypes import INT64, is_float
+from span.ir.expr import Expr, const
 from span.ops.shapes import along_axis
 
 
@@ -69,6 +71,8 @@ def addr(x: Expr, vec1: Expr, vec2: Expr, beta: Scalar = 1, alpha: Scalar = 1) -
 
 @aten("einsum", ignored=["path"])
 def einsum(equation: str, tensors: list[Expr]) -> Expr:
+    if not is_float(tensors[0].dtype) and tensors[0].dtype.itemsize < INT64.itemsize:
+        raise Unsupported("whether narrow integers add up in int64 depends on torch's order of contraction")
     return ops.einsum(*tensors, equation=equation)
 
 
@@ -103,3 +107,11 @@ def pdist(x: Expr, p: float = 2.0) -> Expr:
 def cosine_similarity(x1: Expr, x2: Expr, dim: int = 1, eps: float = 1e-8) -> Expr:
     a, b = (x / ops.maximum(vector_norm(x, 2, dim, True), eps) for x in broadcast_all(*promoted(x1, x2)))
     return sum_(a * b, dim)
+
+
+@aten("linalg_cross")
+def cross(x: Expr, other: Expr, dim: int = -1) -> Expr:
+    def turned(vectors: Expr, by: int) -> Expr:
+        return ops.gather(vectors, const([(axis + by) % 3 for axis in range(3)]), axis=dim)
+
+    return turned(x, 1) * turned(other, 2) - turned(x, 2) * turned(other, 1)

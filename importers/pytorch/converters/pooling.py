@@ -71,7 +71,7 @@ def _max_over_taps(x: Expr, taps: Sequence[Expr]) -> list[Expr]:
     each = size_product(ops.size(along, -1) for along in taps)
     places = ops.broadcast_to(places, [*lead, *ops.sizes(places)[-2 * count :]])
     flat = ops.reshape(places, [*lead, size_product([*windows, each])])
-    values = ops.gather_elements(ops.reshape(x, [*lead, size_product(spatial)]), flat, axis=-1)
+    values: Expr = ops.gather_elements(ops.reshape(x, [*lead, size_product(spatial)]), flat, axis=-1)
     values, places = (ops.reshape(rows, [*lead, *windows, each]) for rows in (values, flat))
     best = ops.gather_elements(places, ops.argmax(values, axis=-1, keepdims=True), axis=-1)
     return [ops.reduce_max(values, axes=[-1]), ops.squeeze(best, axes=[-1])]
@@ -115,7 +115,11 @@ def _add_converters(count: int) -> None:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Expr:
-        options = {"ceil_mode": ceil_mode, "count_padding": count_include_pad, "divisor": divisor_override}
+        options: dict[str, Any] = {
+            "ceil_mode": ceil_mode,
+            "count_padding": count_include_pad,
+            "divisor": divisor_override,
+        }
         return batched(
             x, count + 2, lambda x: ops.avg_pool(x, **_window(count, kernel_size, stride, padding) | options)
         )

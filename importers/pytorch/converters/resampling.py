@@ -78,13 +78,13 @@ def _add_converter(name: str, coordinates: str, **options: Any) -> None:
         scales_w: float | None = None,
     ) -> Expr:
         count = x.rank - 2
-        factors = scale_factors or ([scales] if count == 1 else [scales_d, scales_h, scales_w][-count:])
+        named = [scales] if count == 1 else [scales_d, scales_h, scales_w][-count:]
         sizes = (
             per_axis(output_size, count) if output_size else list(map(_scaled, ops.sizes(x)[2:], scale_factors or ()))
         )
         if align_corners and options.get("antialias"):
             return _antialias_corners(x, sizes, options)
-        return _resample(x, sizes, factors, "align_corners" if align_corners else coordinates, options)
+        return _resample(x, sizes, scale_factors or named, "align_corners" if align_corners else coordinates, options)
 
 
 def _antialias_corners(x: Expr, sizes: Sequence[Size], options: dict[str, Any]) -> Expr:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from importers.pytorch.axes import broadcast_all
 from importers.pytorch.converters.arithmetic import binary_function, floating_function, signbit, sinc
@@ -11,28 +12,28 @@ from importers.pytorch.table import aten
 from span import ops
 from span.ir.dtypes import FLOAT64, INT32
 from span.ir.expr import Expr, const
+from span.ops.activations import rounded_once
 from span.ops.special import special_function, special_function_of_two
 
-_NAMES_OF_FUNCTION = {
+_NAMES_OF_FUNCTION: dict[Any, list[str]] = {
     "airy": ["special_airy_ai"],
     "gammaln": ["lgamma", "special_gammaln"],
     "i0": ["i0", "special_i0", "special_modified_bessel_i0"],
     "i1": ["special_i1", "special_modified_bessel_i1"],
     "digamma": ["digamma", "special_digamma", "special_psi"],
     **{name: [name, f"special_{name}"] for name in ("erfc", "erfinv")},
-    **{name: [f"special_{name}"] for name in ("erfcx", "i0e", "i1e", "log_ndtr", "ndtr", "ndtri")},
+    **{name: [f"special_{name}"] for name in ("erfcx", "i0e", "i1e", "log_ndtr", "ndtri")},
     **{name: [f"special_bessel_{name}"] for name in ("j0", "j1", "y0", "y1")},
     **{name: [f"special_modified_bessel_{name}"] for name in ("k0", "k1")},
     **{f"{name}e": [f"special_scaled_modified_bessel_{name}"] for name in ("k0", "k1")},
 }
 for _function, _names in _NAMES_OF_FUNCTION.items():
     floating_function(functools.partial(special_function, function=_function), *_names)
-for _function, _names in {
-    "gammainc": ["igamma", "special_gammainc"],
-    "gammaincc": ["igammac", "special_gammaincc"],
-    "zeta": ["special_zeta"],
-}.items():
-    binary_function(functools.partial(special_function_of_two, function=_function), *_names, floating=True)
+_of_two = special_function_of_two
+binary_function(functools.partial(_of_two, function="gammainc"), "igamma", "special_gammainc", floating=True)
+binary_function(functools.partial(_of_two, function="gammaincc"), "igammac", "special_gammaincc", floating=True)
+binary_function(functools.partial(_of_two, function="zeta"), "special_zeta", floating=True)
+floating_function(rounded_once(lambda x: (1 + ops.erf(x * math.sqrt(0.5))) * 0.5), "special_ndtr")
 floating_function(lambda x: ops.where(ops.is_inf(x), 0, sinc(x)), "special_spherical_bessel_j0")
 
 

@@ -1,5 +1,6 @@
 """A model's weights and other attributes. Those that it writes become state."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from importers.common.static import try_static
 from importers.pytorch.evaluation.merging import Merged, snapshot
 from importers.pytorch.evaluation.values import Dict, Heap, List, Slot, Storage, Tensor
 from span.ir.dtypes import Array
+from span.ir.expr import Expr
 from span.ir.types import OptionalType, TensorType
 
 # By attribute, snapshots of the values that earlier tries at this import saw it take.
@@ -24,6 +26,8 @@ class _Attribute:
     # Of tied weights, only the first answers for writes to their elements.
     is_tie: bool
     merged: Merged | None = None
+    # Its tensor when the call began, and that tensor's elements then.
+    entry: tuple[Tensor, Expr] | None = None
 
 
 class Attributes:
@@ -53,6 +57,8 @@ class Attributes:
                 self._declare(name, attribute)
             if isinstance(value, Tensor):
                 self._owned.add(value)
+            if isinstance(attribute.slot.value, Tensor) and not is_tie:
+                attribute.entry = attribute.slot.value, self._heap.read(attribute.slot.value)
             self._attributes[name] = attribute
         return self._attributes[name].slot
 
@@ -75,6 +81,19 @@ class Attributes:
                 self._builder.effects.state[state] = self._builder.tag(value, state, "State")
         if learned:
             raise Restart
+        self._check_unshared()
+
+    def _check_unshared(self) -> None:
+        """Each piece of state is a value of its own, so a write to one would not reach another on the next call."""
+        holders: dict[Storage, list[str]] = defaultdict(list)
+        for name, attribute in self._attributes.items():
+            value = attribute.slot.value
+            if isinstance(value, Tensor) and not (attribute.is_tie and value is attribute.loaded):
+                holders[value.storage].append(name)
+        for names in holders.values():
+            entries = [self._attributes[name].entry for name in names if len(names) > 1]
+            if any(tensor.storage.value is not before for tensor, before in filter(None, entries)):
+                raise Unsupported(f"{' and '.join(names)} share memory between calls, and it is changed in place")
 
     def _declare(self, name: str, attribute: _Attribute) -> None:
         merged = attribute.merged = Merged().add([attribute.initial, *self._later_values[name]], by_identity=False)

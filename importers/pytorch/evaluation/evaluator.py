@@ -71,8 +71,10 @@ class Evaluator:
         if out is not None:
             self.write(out, self.heap.read(results), resizes=True)
             return out
-        if node.functional_type == node.op_type or not isinstance(first, Tensor) or results is first:
+        if node.functional_type == node.op_type or results is first:
             return results
+        if not isinstance(first, Tensor):
+            raise Unsupported("it changes in place something other than one tensor")
         if converter is not None and converter.aliasing in ("view", "strided"):
             return self._restride(first, results)
         self.write(first, self.heap.read(results), resizes=converter is not None and converter.aliasing == "resize")
@@ -149,6 +151,7 @@ class Evaluator:
             if not isinstance(result, Expr):
                 return result
             if isinstance(result.type, SequenceType):
+                operands[0].pinned()
                 return List(result)
             if kind == "each" and index is not None:
                 tensor = Tensor.of(result)

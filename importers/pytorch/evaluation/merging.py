@@ -84,7 +84,7 @@ class Merged:
         return [rebuild(remaining) for rebuild in self._rebuilds]
 
     def _merge(self, values: list[Any], by_identity: bool, path: str) -> _Rebuild:
-        first = next((value for value in values if value is not UNINITIALIZED), UNINITIALIZED)
+        first: Any = next((value for value in values if value is not UNINITIALIZED), UNINITIALIZED)
         values = [first if value is UNINITIALIZED else value for value in values]
         if by_identity and _is(first) and all(_is(value) and value.source is first.source for value in values):
             return lambda _: first.source
@@ -149,14 +149,14 @@ class Merged:
             return lambda exprs: List(items(exprs))
         if not all(isinstance(items, Expr) or all(_is(item, Tensor) for item in items) for items in lists):
             raise Unsupported("only a list of tensors may have a length that is decided at run time")
-        sequences = [x if isinstance(x, Expr) else ops.sequence(*(i.contents for i in x)) if x else None for x in lists]
+        sequences = [x if isinstance(x, Expr) else ops.sequence(*map(_pinned, x)) if x else None for x in lists]
         type_ = next(filter(None, sequences)).type
         assert isinstance(type_, SequenceType)
         self._column([x or ops.sequence_reserve(const(0), dtype=type_.dtype) for x in sequences], f"{path} sequence")
         return lambda exprs: List(next(exprs))
 
     def _optionals(self, values: list[Any], path: str) -> _Rebuild:
-        present = [v.expr if isinstance(v, Maybe) else v and ops.optional_some(v.contents) for v in values]
+        present = [v.expr if isinstance(v, Maybe) else v and ops.optional_some(_pinned(v)) for v in values]
         type_ = next(filter(None, present)).type
         assert isinstance(type_, OptionalType)
         self._column([expr or ops.optional_none(type=type_.element) for expr in present], f"{path} optional")
@@ -165,6 +165,12 @@ class Merged:
 
 def _is(value: Any, kind: type = object) -> bool:
     return isinstance(value, _Snapshot) and isinstance(value.source, kind)
+
+
+def _pinned(tensor: _Snapshot) -> Expr:
+    tensor.source.pinned()
+    expr: Expr = tensor.contents
+    return expr
 
 
 def _with_rank_of(peer: Expr, expr: Expr) -> Expr:

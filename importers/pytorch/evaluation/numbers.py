@@ -71,18 +71,22 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], _OnExprs]] = {
     },
 }
 NAMES = frozenset(_FUNCTIONS)
-_WIDEST_INT = 64
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_INT_BITS = 64
 
 
 def calculate(name: str, *operands: Any) -> Any:
     on_numbers, on_exprs = _FUNCTIONS[name]
-    if not any(isinstance(operand, Symbolic) for operand in operands):
-        if name in ("pow", "lshift") and all(type(x) is int for x in operands) and operands[1] > _WIDEST_INT:
-            raise Unsupported("the result does not fit in 64 bits")
-        try:
-            return on_numbers(*operands)
-        except (ArithmeticError, ValueError) as error:
-            raise AlwaysFails(str(error)) from None
-    if not all(isinstance(operand, Number | Symbolic) for operand in operands):
-        raise Unsupported("it mixes a number that is only known at run time with something that is no number")
-    return as_number(on_exprs(*map(number_expr, operands)))
+    known = not any(isinstance(operand, Symbolic) for operand in operands)
+    if not (known and name in _COMPARISONS) and not all(isinstance(x, Number | Symbolic) for x in operands):
+        raise Unsupported("it is only supported on numbers")
+    if not known:
+        return as_number(on_exprs(*map(number_expr, operands)))
+    too_wide = name in ("pow", "lshift") and all(type(x) is int for x in operands) and operands[1] > _INT_BITS
+    try:
+        result = None if too_wide else on_numbers(*operands)
+    except (ArithmeticError, ValueError) as error:
+        raise AlwaysFails(str(error)) from None
+    if too_wide or (isinstance(result, int) and result.bit_length() > _INT_BITS):
+        raise Unsupported(f"its result does not fit in {_INT_BITS} bits")
+    return result

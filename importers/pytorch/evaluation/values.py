@@ -44,7 +44,7 @@ def as_number(value: Expr | Number) -> Symbolic | Number:
     if not isinstance(value, Expr):
         return value
     scalar = reshape(value, []) if value.rank else value
-    scalar = cast(scalar, {"bool": BOOL, "float": FLOAT64, "complex": np.complex128}.get(kind(value.dtype), INT64))
+    scalar = cast(scalar, {"bool": BOOL, "float": FLOAT64, "complex": np.dtype(complex)}.get(kind(value.dtype), INT64))
     known = concrete(scalar)
     return Symbolic(scalar) if known is None else known.item()
 
@@ -93,20 +93,28 @@ class Storage(Slot):
 
     An array stands for a literal, which becomes a constant of whichever node uses it. `peers` may or
     may not be the same memory: a write to one leaves the others holding None, and unreadable.
+    A `pinned` one is also held where no write could follow, such as in a list of run-time length.
     `hollow` marks a rank that was chosen for an empty placeholder.
     """
 
-    __slots__ = ("hollow", "peers")
+    __slots__ = ("hollow", "peers", "pinned")
 
     def __init__(self, value: Expr | Array, serial: int | None = None) -> None:
         super().__init__(value, serial)
         self.peers: list[Storage] = []
-        self.hollow = False
+        self.hollow = self.pinned = False
 
     def may_be(self, other: Storage) -> None:
         if other is not self and other not in self.peers:
             self.peers.append(other)
             other.peers.append(self)
+
+    def all_peers(self) -> list[Storage]:
+        found, seen = [self], {self}
+        for storage in found:
+            found += [peer for peer in storage.peers if peer not in seen]
+            seen.update(storage.peers)
+        return found[1:]
 
 
 @dataclass(slots=True, eq=False)
@@ -131,6 +139,10 @@ class Tensor:
     @staticmethod
     def of(value: Expr | Array, contiguous: bool | None = None) -> Tensor:
         return Tensor(Storage(value), None, contiguous)
+
+    def pinned(self) -> Tensor:
+        self.storage.pinned = True
+        return self
 
     @property
     def is_literal(self) -> bool:
@@ -186,6 +198,9 @@ class Heap:
     def write(self, tensor: Tensor, value: Expr, put_back: Callable[[View, Expr], Expr]) -> None:
         """Give `tensor` new elements. `put_back` makes a view's source from the view's new value."""
         self.read(tensor)
+        peers = tensor.storage.all_peers()
+        if any(storage.pinned for storage in (tensor.storage, *peers)):
+            raise Unsupported("it changes in place a tensor that is also in a list or an optional decided at run time")
         views, view = [], tensor.view
         while view is not None:
             view.expr, value = value, put_back(view, value)
@@ -196,9 +211,5 @@ class Heap:
             view.root = value
         self._made(value)
         self.set(tensor.storage, value)
-        peers = list(tensor.storage.peers)
-        reached = {tensor.storage, *peers}
         for peer in peers:
             self.set(peer, None)
-            peers += [further for further in peer.peers if further not in reached]
-            reached.update(peer.peers)

@@ -37,11 +37,19 @@ class ExportNode(TorchNode):
     results: str | list[Any] | None = None
     declared: Declared | list[Any] | None = None
 
+    def inner_nodes(self) -> Iterator[ExportNode]:
+        for argument in self.arguments.values():
+            if isinstance(argument, Graph):
+                yield from argument.all_nodes()
+
     def result_count(self) -> int | None:
         return len(self.results) if isinstance(self.results, list) else None
 
+    def result_is_used(self, index: int) -> bool:
+        return not isinstance(self.results, list) or self.results[index] is not None
+
     def declared_types(self) -> Sequence[Type] | None:
-        declared = self.declared if isinstance(self.declared, list) else [self.declared]
+        declared: list[Any] = self.declared if isinstance(self.declared, list) else [self.declared]
         if not declared or not all(isinstance(item, Declared) for item in declared):
             return None
         return [TensorType([UNKNOWN if dim is None else dim for dim in item.shape], item.dtype) for item in declared]
@@ -53,12 +61,29 @@ class Graph:
     nodes: list[ExportNode]
     outputs: list[Any]
 
+    def __post_init__(self) -> None:
+        used = set(_names_in([self.outputs, *(list(node.arguments.values()) for node in self.nodes)]))
+        for node in self.nodes:
+            if isinstance(node.results, list):
+                # A name that nothing refers to is forgotten.
+                node.results = [name if isinstance(name, list) or name in used else None for name in node.results]
+            for inner in node.inner_nodes() if node.scope else ():
+                # Export records no module inside a branch or a loop.
+                if not inner.scope:
+                    inner.scope, inner.name = node.scope, node_name(node.scope, inner.name)
+
     def all_nodes(self) -> Iterator[ExportNode]:
         for node in self.nodes:
             yield node
-            for argument in node.arguments.values():
-                if isinstance(argument, Graph):
-                    yield from argument.all_nodes()
+            yield from node.inner_nodes()
+
+
+def _names_in(arguments: list[Any]) -> Iterator[str]:
+    for argument in arguments:
+        if isinstance(argument, Ref):
+            yield argument.name
+        elif isinstance(argument, list):
+            yield from _names_in(argument)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Reading an `ExportedProgram`, or any FX graph of ATen operators."""
 
+import importlib
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -65,7 +66,9 @@ def read_program(exported: Any) -> Program:
 
 
 def read_graph(module: Any) -> Graph:
-    graph = Graph([], [], [])
+    inputs: list[str] = []
+    nodes: list[ExportNode] = []
+    outputs: Any = []
     # A value may be picked from a list of results more than once; the first pick names it.
     picks: dict[str, str] = {}
 
@@ -96,10 +99,9 @@ def read_graph(module: Any) -> Graph:
 
     for node in module.graph.nodes:
         if node.op == "placeholder":
-            graph.inputs.append(node.name)
+            inputs.append(node.name)
         elif node.op == "output":
             outputs = argument(node.args[0])
-            graph.outputs = outputs if isinstance(outputs, list) else [outputs]
         elif node.op != "get_attr" and node.name not in picks:
             schema = node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else None
             names = [item.name for item in schema] if schema else list(map(str, range(len(node.args))))
@@ -107,7 +109,7 @@ def read_graph(module: Any) -> Graph:
             stack = node.meta.get("nn_module_stack") or {"": ("",)}
             scope = list(stack.values())[-1][0]
             example = node.meta.get("val")
-            graph.nodes.append(
+            nodes.append(
                 ExportNode(
                     node_name(scope, node.name),
                     _op_type(node.target),
@@ -119,7 +121,7 @@ def read_graph(module: Any) -> Graph:
                     declared=_declared(example),
                 )
             )
-    return graph
+    return Graph(inputs, nodes, outputs if isinstance(outputs, list) else [outputs])
 
 
 def _op_type(target: Any) -> str:
@@ -144,12 +146,12 @@ def _declared(example: Any) -> Any:
 
 
 def _hint(size: Any) -> int | None:
-    return size if isinstance(size, int) else size.node.hint  # type: ignore[no-any-return]
+    return size if isinstance(size, int) else size.node.hint
 
 
 def _formula(size: Any) -> int | str:
-    import sympy
-
+    # torch depends on SymPy, which has no types.
+    sympy = importlib.import_module("sympy")
     return size if isinstance(size, int) else str(sympy.srepr(size.node.expr))
 
 

@@ -138,6 +138,9 @@ class ScriptNode(TorchNode):
         users = [use.user for use in self.instruction.raw.output().uses()]
         return next((user.outputsSize() for user in users if user.kind() == "prim::ListUnpack"), None)
 
+    def result_is_used(self, index: int) -> bool:
+        return bool(self.instruction.raw.outputsAt(index).uses())
+
     def declared_types(self) -> list[Type] | None:
         """Only a live trace has them."""
         types = [value.type() for value in self.instruction.raw.outputs()]

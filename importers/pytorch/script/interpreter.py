@@ -105,6 +105,8 @@ class Interpreter:
         if any(isinstance(operand, Maybe) for operand in operands):
             raise Unsupported("whether one of its operands is None is only known at run time")
         results = self._evaluator.call(node, dict(zip(names, operands, strict=True)))
+        if isinstance(results, Tensor) and not node.instruction.gives_tensor:
+            raise Unsupported("it is only supported on tensors")
         if isinstance(results, list) and len(node.instruction.outputs) == 1:
             return results[0] if node.instruction.gives_tensor and len(results) == 1 else List(tuple(results))
         return results
@@ -149,7 +151,7 @@ class Interpreter:
             return list(items.items)
         fits = ops.equal(ops.sequence_length(items.value), count)
         self._evaluator.builder.require(fits, f"expected a list of {count} tensors")
-        return [Tensor.of(ops.sequence_at(items.value, const(index))) for index in range(count)]
+        return [Tensor.of(ops.sequence_at(items.value, const(index))).pinned() for index in range(count)]
 
     def _is_instance(self, instruction: Instruction, frame: _Frame, value: Any) -> bool:
         declared = instruction.raw.input().type()

@@ -67,7 +67,11 @@ def _items(container: Any) -> Any:
 
 
 def _sequence(heap: Heap, items: List) -> Expr:
-    return items.value if isinstance(items.value, Expr) else ops.sequence(*map(heap.read, items.items))
+    return (
+        items.value
+        if isinstance(items.value, Expr)
+        else ops.sequence(*(heap.read(item.pinned()) for item in items.items))
+    )
 
 
 def _on_numbers(name: str) -> Callable[..., Any]:
@@ -107,7 +111,6 @@ BUILTINS.update(
         "aten::items": lambda _, mapping: List(tuple(mapping.value.items())),
         "aten::get": lambda _, mapping, key, default=None: mapping.value.get(_known(key), default),
         "aten::list": lambda _, items: List(items.value if isinstance(items, List) else tuple(items)),
-        "aten::append": lambda heap, items, item: _insert(heap, items, None, item),
         "aten::extend": lambda heap, items, more: heap.set(items, items.items + more.items),
         "aten::reverse": lambda heap, items: heap.set(items, items.items[::-1]),
         "aten::clear": lambda heap, container: heap.set(container, () if isinstance(container, List) else {}),
@@ -147,7 +150,7 @@ def _raise(_: Heap, message: Any, kind: Any = None) -> None:
 
 @_builtin("prim::unchecked_cast", "prim::unchecked_unwrap_optional", "aten::_unwrap_optional")
 def _unwrap(_: Heap, value: Any) -> Any:
-    return Tensor.of(ops.optional_value(value.expr)) if isinstance(value, Maybe) else value
+    return Tensor.of(ops.optional_value(value.expr)).pinned() if isinstance(value, Maybe) else value
 
 
 @_builtin("aten::__isnot__")
@@ -185,10 +188,7 @@ BUILTINS["prim::shape"] = lambda heap, tensor: List(tuple(map(as_number, ops.siz
 def _get_item(heap: Heap, container: Any, index: Any) -> Any:
     if isinstance(container, List) and (isinstance(index, Symbolic) or isinstance(container.value, Expr)):
         if isinstance(container.value, Expr) or all(isinstance(item, Tensor) for item in container.value):
-            tensor = Tensor.of(ops.sequence_at(_sequence(heap, container), number_expr(index)))
-            for item in () if isinstance(container.value, Expr) else container.value:
-                tensor.storage.may_be(item.storage)
-            return tensor
+            return Tensor.of(ops.sequence_at(_sequence(heap, container), number_expr(index))).pinned()
         return as_number(ops.select(ops.stack(list(map(number_expr, container.items))), 0, index.expr))
     try:
         return _items(container)[_known(index)]
@@ -199,7 +199,7 @@ def _get_item(heap: Heap, container: Any, index: Any) -> Any:
 @_builtin("aten::_set_item")
 def _set_item(heap: Heap, container: List | Dict, index: Any, item: Any) -> List | Dict:
     if isinstance(container, List) and (isinstance(index, Symbolic) or isinstance(container.value, Expr)):
-        heap.set(container, ops.sequence_set(_sequence(heap, container), heap.read(item), number_expr(index)))
+        heap.set(container, ops.sequence_set(_sequence(heap, container), heap.read(item.pinned()), number_expr(index)))
         return container
     contents: Any = dict(container.value) if isinstance(container, Dict) else list(container.value)
     contents[_known(index)] = item
@@ -210,11 +210,14 @@ def _set_item(heap: Heap, container: List | Dict, index: Any, item: Any) -> List
 @_builtin("aten::insert")
 def _insert(heap: Heap, items: List, index: Any, item: Any) -> List:
     if isinstance(items.value, Expr) and index is None:
-        heap.set(items, ops.sequence_insert(items.value, heap.read(item)))
+        heap.set(items, ops.sequence_insert(items.value, heap.read(item.pinned())))
     else:
         at = len(items.items) if index is None else _known(index)
         heap.set(items, (*items.items[:at], item, *items.items[at:]))
     return items
+
+
+BUILTINS["aten::append"] = lambda heap, items, item: _insert(heap, items, None, item)
 
 
 @_builtin("aten::pop")

@@ -174,6 +174,14 @@ def test_linear_algebra_and_special_functions():
     check(function, tensor(2, 3, 5))
 
 
+def test_cross_entropy_with_a_symbolic_batch():
+    def function(x, target):
+        return F.cross_entropy(x, target, x[0].abs(), ignore_index=2, label_smoothing=0.1)
+
+    check(function, tensor(4, 5), torch.tensor([0, 2, 4, 1]), input_infos=[("x", ("n", 5)), ("y", (("n",), "int64"))])
+
+
 def test_singular_vectors_are_refused():
+    check(lambda x: torch.linalg.svd(x)[1], tensor(3, 5))
     with pytest.raises(span.UnsupportedOpError, match="signs of singular vectors"):
         check(lambda x: tuple(torch.linalg.svd(x)), tensor(3, 5))

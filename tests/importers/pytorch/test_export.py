@@ -42,8 +42,8 @@ def test_cond():
     def function(x):
         return torch.cond(x.sum() > 0, lambda x: (x.cos(), x + 1), lambda x: (x.sin(), x - 1), (x,))
 
-    mod = check(function, tensor(3, 5) + 1, readers=BOTH, also=[(tensor(3, 5) - 1,)])
-    assert op_names(mod.find("cos")) == ["cos"]
+    mod = check(nn.Sequential(Function(function)).eval(), tensor(3, 5) + 1, readers=BOTH, also=[(tensor(3, 5) - 1,)])
+    assert op_names(mod.find("0/cos")) == ["cos"]
 
 
 def test_while_loop_and_scan():

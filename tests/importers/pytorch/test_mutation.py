@@ -125,6 +125,34 @@ def test_a_write_whose_reach_depends_on_the_layout_is_refused():
         check(function, tensor(3, 5), readers=["scripted"])
 
 
+def test_a_write_that_a_growing_list_would_not_see_is_refused():
+    def function(x):
+        total, totals = x[0].clone(), []
+        for t in range(x.size(0)):
+            totals.append(total.add_(x[t]))
+        return torch.stack(totals)
+
+    with pytest.raises(span.UnsupportedOpError, match="also in a list"):
+        check(function, tensor(3, 5), readers=["scripted"], input_infos=[("x", ("n", 5))])
+
+
+class SharedState(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = torch.zeros(3), torch.ones(3)
+
+    def forward(self, x):
+        self.a.add_(x)
+        result = self.b * 2
+        self.b = self.a
+        return result
+
+
+def test_state_that_shares_memory_between_calls_is_refused():
+    with pytest.raises(span.UnsupportedOpError, match="a and b share memory"):
+        check(SharedState().eval(), tensor(3), readers=["scripted"])
+
+
 class Buffers(nn.Module):
     def __init__(self):
         super().__init__()
