@@ -13,13 +13,14 @@ from importers.common.nodes import Unsupported
 from importers.common.options import CustomConverter, DTypes, ImportOptions, Shapes, SharedKeywords
 from importers.tflite.converters import CONVERTERS
 from importers.tflite.flatbuffer import Bytes
+from importers.tflite.format import IDENTIFIER
 from importers.tflite.graphs import Graphs
 from importers.tflite.history import History
 from importers.tflite.model import Model, Scales, Signature, Tensor
 from importers.tflite.nodes import Node
 from importers.tflite.tensor_data import dtype_of
 from span.collector import collector_paused
-from span.errors import ConversionError, InputError, UsageError
+from span.errors import ConversionError, InputError, InvalidModelError, UsageError
 from span.files import read_bytes
 from span.ir.dtypes import Array
 from span.ir.expr import Expr
@@ -64,16 +65,23 @@ def from_tflite(
 
 def contents_of(model: Any, mapped: bool) -> Bytes:
     if isinstance(model, str | os.PathLike):
-        return Bytes(read_bytes(model, mapped=mapped), Path(model).name)
-    # Any generated reader of the schema will do: TensorFlow and LiteRT have their own.
-    data = model._tab.Bytes if type(model).__name__ == "Model" and hasattr(model, "_tab") else model
-    if not isinstance(data, bytes | bytearray | memoryview):
-        try:
-            data = memoryview(data)
-        except TypeError:
-            raise UsageError(f"expected a tflite.Model, bytes or a path, got {type(model).__name__}") from None
-    # Only `bytes` cannot change under the module, so anything else is copied.
-    return Bytes(memoryview(data if isinstance(data, bytes) else bytes(data)), "the model")
+        source = Bytes(read_bytes(model, mapped=mapped), Path(model).name)
+    elif type(model).__name__ == "Model" and hasattr(model, "_tab"):
+        # Any generated reader of the schema will do. It says what the bytes are, so they need no identifier.
+        return Bytes(_unchanging(model._tab.Bytes), "the model")
+    else:
+        source = Bytes(_unchanging(model), "the model")
+    if source.view[4:8] != IDENTIFIER:
+        raise InvalidModelError(f"{source.title} is not a TFLite model; span.load opens any format")
+    return source
+
+
+def _unchanging(data: Any) -> memoryview:
+    """Only `bytes` cannot change under the module, so any other buffer is copied."""
+    try:
+        return memoryview(data if isinstance(data, bytes) else memoryview(data).tobytes())
+    except TypeError:
+        raise UsageError(f"expected a tflite.Model, bytes or a path, got {type(data).__name__}") from None
 
 
 def choose_signature(model: Model, key: str | None) -> Signature:

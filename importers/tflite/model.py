@@ -10,9 +10,7 @@ import numpy as np
 import tflite
 
 from importers.tflite.flatbuffer import Bytes, Table
-from importers.tflite.format import IDENTIFIER
 from importers.tflite.options import builtin_options, enum_names
-from span.errors import InvalidModelError
 from span.ir.dtypes import Array
 
 _T = TypeVar("_T")
@@ -107,8 +105,6 @@ class Model:
 
     def __init__(self, source: Bytes) -> None:
         self.source = source
-        if source.view[4:8] != IDENTIFIER:
-            raise InvalidModelError(f"{source.title} is not a TFLite model; span.load opens any format")
         root = source.table(0)
         self._codes = [_operator_code(code) for code in root.tables(1)]
         self._buffers = [self._payload(buffer, 0, 1) for buffer in root.tables(4)] or [source.view[:0]]

@@ -149,6 +149,12 @@ def check(main, tolerance=OPERATOR, kernels="reference", **options):
     return check_import(lambda **more: from_tflite(content, **options, **more), inputs, expected, tolerance)
 
 
+def check_against(result, expected):
+    """For an operator that LiteRT has no kernel for. Its declared type is that of `expected`."""
+    result.dtype, result.shape = expected.dtype.name, expected.shape
+    return check_import(lambda **more: from_tflite(build(result), **more), fed_values(result), [expected])
+
+
 def check_stateful(main, tolerance=OPERATOR):
     """As `check`, over three calls in a row on different inputs."""
     content, reference = build(main), Reference(build(main))

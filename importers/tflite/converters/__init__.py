@@ -13,6 +13,7 @@ from importers.tflite.converters import (
     reductions,
     shapes,
     stablehlo,
+    stablehlo_windows,
 )
 from importers.tflite.converters.table import CONVERTERS
 
@@ -30,4 +31,5 @@ __all__ = [
     "reductions",
     "shapes",
     "stablehlo",
+    "stablehlo_windows",
 ]

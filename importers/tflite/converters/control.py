@@ -64,7 +64,7 @@ def case(index: Expr, *arguments: Any, branch_subgraph_indices: list[int], node:
     return from_branch(0)
 
 
-@converter("WHILE")
+@converter("WHILE", "STABLEHLO_WHILE")
 def while_(
     *initial: Any, cond_subgraph_index: int, body_subgraph_index: int, node: Node, builder: Builder
 ) -> list[Any]:

@@ -42,12 +42,6 @@ _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "LOGICAL_AND": ops.logical_and,
     "LOGICAL_OR": ops.logical_or,
     "POW": ops.power,
-    "STABLEHLO_ADD": ops.add,
-    "STABLEHLO_AND": lambda a, b: ops.logical_and(a, b) if a.dtype == BOOL else ops.bitwise_and(a, b),
-    "STABLEHLO_MAXIMUM": ops.maximum,
-    "STABLEHLO_MINIMUM": ops.minimum,
-    "STABLEHLO_MULTIPLY": ops.multiply,
-    "STABLEHLO_SHIFT_LEFT": ops.shift_left,
     "RIGHT_SHIFT": lambda x, count: ops.shift_right(x, ops.clip(count, 0, 8 * x.dtype.itemsize - 1)),
 }
 _ARITHMETIC: dict[str, tuple[Callable[[Expr, Expr], Expr], Callable[..., Expr]]] = {

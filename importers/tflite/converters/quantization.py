@@ -36,7 +36,9 @@ def parameters(node: Node, tensor: Tensor) -> Parameters:
             values = node.graphs.weight(node.graphs.model.pick(node.subgraph.tensors, index, "tensor"))
             return values if list(values.shape) == grid else ops.reshape(values, grid)
 
-        zero_point = const(0, dtype) if given.zero_point < 0 else ops.cast(per_block(given.zero_point), dtype)
+        # An omitted field reads as tensor 0, which is then no constant.
+        symmetric = given.zero_point < 0 or (given.zero_point == 0 and not node.subgraph.tensors[0].data)
+        zero_point = const(0, dtype) if symmetric else ops.cast(per_block(given.zero_point), dtype)
         return Parameters(ops.cast(per_block(given.scale), FLOAT32), zero_point, len(grid) - 1, given.block_size)
     if not isinstance(given, Scales):
         raise Unsupported(f"the tensor {tensor.label!r} holds integers, but has no scale")

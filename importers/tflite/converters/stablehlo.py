@@ -1,182 +1,138 @@
-"""The general padding, windows, gather and scatter that models from JAX and PyTorch bring along."""
+"""StableHLO's elementwise, shape and product operators, as its specification defines them."""
 
-from collections.abc import Sequence
-from typing import Any
+import string
+from collections.abc import Callable, Sequence
 
 from importers.common.nodes import Unsupported
+from importers.tflite.converters.indexing import dynamic_update_slice
 from importers.tflite.converters.table import converter, plain
 from importers.tflite.nodes import Node
 from span import ops
-from span.ir.dtypes import BOOL, INT64
+from span.ir.dtypes import BOOL, is_float, kind
 from span.ir.expr import Expr
-from span.ops.shapes import along_axis, size_product, vector_sizes
+from span.ops.shapes import along_axis, index_scalar, index_vector
 
-# What a body of one operator does to two values, by the name that REDUCE_WINDOW has for it.
-_BODIES = {"ADD": "ADD", "AND": "ALL", "MAXIMUM": "MAXIMUM", "MINIMUM": "MINIMUM", "MUL": "MUL", "MULTIPLY": "MUL"}
-_REDUCERS: dict[str, tuple[Any, Any]] = {
-    "ADD": (ops.reduce_sum, ops.add),
-    "ALL": (ops.reduce_all, ops.logical_and),
-    "ANY": (ops.reduce_any, ops.logical_or),
-    "MAXIMUM": (ops.reduce_max, ops.maximum),
-    "MINIMUM": (ops.reduce_min, ops.minimum),
-    "MUL": (ops.reduce_prod, ops.multiply),
+_ELEMENTWISE: dict[str, Callable[..., Expr]] = {
+    "ABS": ops.abs,
+    "ADD": lambda a, b: ops.logical_or(a, b) if a.dtype == BOOL else a + b,
+    "AND": lambda a, b: ops.logical_and(a, b) if a.dtype == BOOL else ops.bitwise_and(a, b),
+    "CBRT": lambda x: ops.sign(x) * ops.power(ops.abs(x), 1 / 3),
+    "CLAMP": lambda low, x, high: ops.clip(x, low, high),
+    "COSINE": ops.cos,
+    "DIVIDE": ops.divide,
+    "EXPONENTIAL": ops.exp,
+    "FLOOR": ops.floor,
+    "LOG": ops.log,
+    "LOGISTIC": ops.sigmoid,
+    "MAXIMUM": ops.maximum,
+    "MINIMUM": ops.minimum,
+    "MULTIPLY": lambda a, b: ops.logical_and(a, b) if a.dtype == BOOL else a * b,
+    "NEGATE": ops.negative,
+    "OR": lambda a, b: ops.logical_or(a, b) if a.dtype == BOOL else ops.bitwise_or(a, b),
+    "POWER": ops.power,
+    "REMAINDER": ops.fmod,
+    "RSQRT": ops.rsqrt,
+    "SELECT": ops.where,
+    "SHIFT_LEFT": ops.shift_left,
+    "SUBTRACT": ops.subtract,
+    "TANH": ops.tanh,
 }
-_COMBINE: dict[str | None, Any] = {None: "replace", "ADD": "add", "MAXIMUM": "max", "MINIMUM": "min", "MUL": "multiply"}
+# In the order of the schema's enums.
+_DIRECTIONS = (ops.equal, ops.not_equal, ops.greater_equal, ops.greater, ops.less_equal, ops.less)
+_TOTAL_ORDER = 2
 
 
-def _body(node: Node, index: int) -> str | None:
-    """The reduction that a subgraph is, or None if it just returns its second input."""
-    graph = node.graphs.model.subgraph(index)
-    if not graph.operators and graph.outputs == graph.inputs[1:]:
-        return None
-    if len(graph.operators) == 1:
-        only = graph.operators[0]
-        name = only.op_type.removeprefix("STABLEHLO_").removeprefix("LOGICAL_")
-        unfused = only.options.get("fused_activation_function", "NONE") == "NONE"
-        if unfused and set(only.inputs) == set(graph.inputs) and name in (*_BODIES, "OR"):
-            return _BODIES.get(name, "ANY")
-    raise Unsupported("its body must be a single sum, product, maximum, minimum or logical operator")
+def _declared_shape(node: Node) -> Sequence[int]:
+    if None in node.output.signature:
+        raise Unsupported("its result's shape must be static")
+    return node.output.shape
 
 
-def _dilated(x: Expr, gaps: Sequence[Any], value: Expr) -> Expr:
-    """`x` with `gaps[axis]` copies of `value` between neighbours."""
-    for axis, gap in enumerate(gaps):
-        if gap != 0:
-            positions = ops.iota((ops.size(x, axis) - 1) * (gap + 1) + 1)
-            original = along_axis(ops.equal(positions % (gap + 1), 0), axis, x.rank)
-            x = ops.where(original, ops.gather(x, positions // (gap + 1), axis=axis), value)
+@plain(*(f"STABLEHLO_{name}" for name in _ELEMENTWISE))
+def elementwise(*operands: Expr, node: Node) -> Expr:
+    return _ELEMENTWISE[node.op_type.removeprefix("STABLEHLO_")](*operands)
+
+
+@plain("STABLEHLO_COMPARE")
+def compare(a: Expr, b: Expr, *, comparison_direction: int, compare_type: int) -> Expr:
+    if compare_type == _TOTAL_ORDER and is_float(a.dtype):
+        raise Unsupported("the total order of floats is not supported")
+    if kind(a.dtype) == "bool":
+        a, b = ops.cast(a, "uint8"), ops.cast(b, "uint8")
+    return _DIRECTIONS[comparison_direction](a, b)
+
+
+@plain("STABLEHLO_CONVERT")
+def convert(x: Expr, *, node: Node) -> Expr:
+    return ops.cast(x, node.dtype)
+
+
+@plain("STABLEHLO_IOTA")
+def iota(*, iota_dimension: int, node: Node) -> Expr:
+    shape = _declared_shape(node)
+    counts = ops.cast(ops.iota(shape[iota_dimension]), node.dtype)
+    return ops.broadcast_to(along_axis(counts, iota_dimension, len(shape)), shape)
+
+
+@converter("STABLEHLO_RESHAPE")
+def reshape(x: Expr, *, node: Node) -> Expr:
+    return ops.reshape(x, _declared_shape(node))
+
+
+@converter("STABLEHLO_TRANSPOSE")
+def transpose(x: Expr, *, permutation: list[int]) -> Expr:
+    return ops.transpose(x, perm=permutation)
+
+
+@converter("STABLEHLO_BROADCAST_IN_DIM")
+def broadcast_in_dim(x: Expr, *, broadcast_dimensions: list[int], node: Node) -> Expr:
+    shape, order = _declared_shape(node), sorted(range(x.rank), key=broadcast_dimensions.__getitem__)
+    x = x if order == sorted(order) else ops.transpose(x, perm=order)
+    added = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    return ops.broadcast_to(ops.expand_dims(x, axes=added) if added else x, shape)
+
+
+@plain("STABLEHLO_CONCATENATE")
+def concatenate(*parts: Expr, dimension: int) -> Expr:
+    return ops.concat(parts, dimension)
+
+
+@converter("STABLEHLO_SLICE")
+def slice_(x: Expr, *, start_indices: list[int], limit_indices: list[int], strides: list[int]) -> Expr:
+    return ops.slice(x, start_indices, limit_indices, strides)
+
+
+@converter("STABLEHLO_DYNAMIC_SLICE")
+def dynamic_slice(x: Expr, *starts: Expr, slice_sizes: list[int]) -> Expr:
+    """The starts are clamped so that the slice fits."""
+    for axis, (start, size) in enumerate(zip(starts, slice_sizes, strict=True)):
+        if size != x.shape[axis]:
+            first = ops.clip(index_scalar(start), 0, ops.size(x, axis) - size)
+            x = ops.gather(x, ops.iota(size) + first, axis=axis)
     return x
 
 
-def _padded(x: Expr, low: Sequence[int], high: Sequence[int], gaps: Sequence[int], value: Expr) -> Expr:
-    value = ops.reshape(value, []) if value.rank else value
-    x = _dilated(x, gaps, value)
-    return ops.pad(x, low, high, value) if any((*low, *high)) else x
+@converter("STABLEHLO_DYNAMIC_UPDATE_SLICE")
+def update_slice(x: Expr, update: Expr, *starts: Expr) -> Expr:
+    return dynamic_update_slice(x, update, index_vector(starts))
 
 
-@converter("DILATE")
-def dilate(x: Expr, dilations: Expr, value: Expr) -> Expr:
-    return _dilated(x, [step - 1 for step in vector_sizes(dilations)], ops.reshape(value, []))
-
-
-@converter("STABLEHLO_PAD")
-def pad(
-    x: Expr, value: Expr, *, edge_padding_low: list[int], edge_padding_high: list[int], interior_padding: list[int]
-) -> Expr:
-    return _padded(x, edge_padding_low, edge_padding_high, interior_padding, value)
-
-
-def _reduced_windows(x: Expr, start: Expr, function: str | None, geometry: Sequence[Sequence[Any]]) -> Expr:
-    """`geometry` is the window's sizes, strides and dilations. Each of the reductions separates by axis."""
-    if function not in _REDUCERS or (function in ("ALL", "ANY")) != (x.dtype == BOOL):
-        raise Unsupported(f"the reduction {function} of {x.dtype} is not supported")
-    reduce, combine = _REDUCERS[function]
-    for axis, (size, stride, dilation) in enumerate(zip(*geometry, strict=True)):
-        if (size, stride) != (1, 1):
-            firsts = ops.iota((ops.size(x, axis) - (size - 1) * dilation - 1) // stride + 1) * stride
-            taps = ops.expand_dims(firsts, axes=[1]) + ops.iota(size) * dilation
-            x = reduce(ops.gather(x, taps, axis=axis), axes=[axis + 1])
-    result: Expr = combine(x, ops.reshape(start, []))
-    return result
-
-
-@plain("REDUCE_WINDOW")
-def reduce_window(x: Expr, start: Expr, *geometry: Expr, reduce_function: str) -> Expr:
-    return _reduced_windows(x, start, reduce_function, [vector_sizes(vector) for vector in geometry])
-
-
-@plain("STABLEHLO_REDUCE_WINDOW")
-def stablehlo_reduce_window(
-    x: Expr,
-    start: Expr,
+@plain("STABLEHLO_DOT_GENERAL", ignored=["precision_config"])
+def dot_general(
+    a: Expr,
+    b: Expr,
     *,
-    window_dimensions: list[int],
-    window_strides: list[int],
-    base_dilations: list[int],
-    window_dilations: list[int],
-    padding: list[int],
-    body_subgraph_index: int,
+    lhs_batching_dimensions: list[int],
+    rhs_batching_dimensions: list[int],
+    lhs_contracting_dimensions: list[int],
+    rhs_contracting_dimensions: list[int],
     node: Node,
 ) -> Expr:
-    x = _padded(x, padding[::2], padding[1::2], [step - 1 for step in base_dilations], start)
-    geometry = window_dimensions, window_strides or [1] * x.rank, window_dilations or [1] * x.rank
-    return _reduced_windows(x, start, _body(node, body_subgraph_index), geometry)
-
-
-def _starts(indices: Expr, vector_axis: int, axes: Sequence[int]) -> tuple[int, dict[int, Expr]]:
-    """The rank of the batch of index vectors, and each one's start on the axes that they name."""
-    indices = ops.cast(indices, INT64)
-    if vector_axis == indices.rank:
-        return indices.rank, {axes[0]: indices}
-    return indices.rank - 1, {axis: ops.select(indices, vector_axis, at) for at, axis in enumerate(axes)}
-
-
-def _coordinates(
-    x: Expr, starts: dict[int, Expr], windows: dict[int, tuple[int, Any]], rank: int
-) -> tuple[list[Expr], list[Any]]:
-    """For each element of the slices, its position on each axis of `x`; and the slices' shape.
-
-    `windows` gives, for an axis of `x`, the axis of the slices that walks it and how far.
-    """
-    walking = dict(windows.values())
-    batch = iter(ops.sizes(next(iter(starts.values()))))
-    shape = [walking[at] if at in walking else next(batch) for at in range(rank)]
-    positions = []
-    for axis in range(x.rank):
-        terms: list[Expr] = [ops.expand_dims(starts[axis], axes=list(walking))] if axis in starts else []
-        terms += [along_axis(ops.iota(windows[axis][1]), windows[axis][0], rank)] if axis in windows else []
-        positions.append(sum(terms[1:], terms[0]) if terms else ops.full([], 0, INT64))
-    return positions, shape
-
-
-def _stacked(positions: Sequence[Expr], shape: Sequence[Any]) -> Expr:
-    return ops.stack([ops.broadcast_to(position, shape) for position in positions], -1)
-
-
-@converter("STABLEHLO_GATHER", ignored=["indices_are_sorted"])
-def gather(
-    x: Expr,
-    indices: Expr,
-    *,
-    offset_dims: list[int],
-    collapsed_slice_dims: list[int],
-    start_index_map: list[int],
-    index_vector_dim: int,
-    slice_sizes: list[int],
-) -> Expr:
-    """Starts are clamped so that each slice fits."""
-    batch_rank, starts = _starts(indices, index_vector_dim, start_index_map)
-    starts = {axis: ops.clip(start, 0, ops.size(x, axis) - slice_sizes[axis]) for axis, start in starts.items()}
-    kept = [axis for axis in range(x.rank) if axis not in collapsed_slice_dims]
-    windows = {axis: (at, slice_sizes[axis]) for axis, at in zip(kept, offset_dims, strict=True)}
-    return ops.gather_nd(x, _stacked(*_coordinates(x, starts, windows, batch_rank + len(kept))))
-
-
-@plain("STABLEHLO_SCATTER", ignored=["indices_are_sorted", "unique_indices"])
-def scatter(
-    x: Expr,
-    indices: Expr,
-    updates: Expr,
-    *,
-    update_window_dims: list[int],
-    inserted_window_dims: list[int],
-    scatter_dims_to_operand_dims: list[int],
-    index_vector_dim: int,
-    update_computation_subgraph_index: int,
-    node: Node,
-) -> Expr:
-    """An update that falls outside is dropped, by way of one spare element past the end."""
-    function = _body(node, update_computation_subgraph_index)
-    if function not in _COMBINE:
-        raise Unsupported("its body must not be a logical operator")
-    kept = [axis for axis in range(x.rank) if axis not in inserted_window_dims]
-    windows = {axis: (at, ops.size(updates, at)) for axis, at in zip(kept, update_window_dims, strict=True)}
-    _, starts = _starts(indices, index_vector_dim, scatter_dims_to_operand_dims)
-    positions, shape = _coordinates(x, starts, windows, updates.rank)
-    flat, inside, sizes = ops.full(shape, 0, INT64), ops.full([], True, BOOL), ops.sizes(x)
-    for position, size in zip(positions, sizes, strict=True):
-        flat = flat * size + position
-        inside = ops.logical_and(inside, ops.equal(position, ops.clip(position, 0, size - 1)))
-    targets = ops.expand_dims(ops.where(inside, flat, size_product(sizes)), axes=[-1])
-    written = ops.scatter_nd(ops.pad(ops.reshape(x, [-1]), [0], [1]), targets, updates, combine=_COMBINE[function])
-    return ops.reshape(ops.slice_axis(written, 0, 0, -1), sizes)
+    """The result has the batch axes, then the left operand's free axes, then the right one's."""
+    left, right = list(string.ascii_lowercase[: a.rank]), list(string.ascii_uppercase[: b.rank])
+    paired = lhs_batching_dimensions + lhs_contracting_dimensions
+    for own, other in zip(paired, rhs_batching_dimensions + rhs_contracting_dimensions, strict=True):
+        right[other] = left[own]
+    result = [left[axis] for axis in lhs_batching_dimensions] + [c for c in left + right if (c in left) != (c in right)]
+    equation = f"{''.join(left)},{''.join(right)}->{''.join(result)}"
+    return ops.einsum(ops.cast(a, node.dtype), ops.cast(b, node.dtype), equation=equation)

@@ -47,6 +47,11 @@ def test_a_model_object_or_its_bytes(content, form):
     check_import(lambda **options: from_tflite(form(content), **options), [X], Reference(content)([X]))
 
 
+def test_a_model_object_needs_no_file_identifier(content):
+    model = tflite.Model.GetRootAsModel(content.replace(b"TFL3", bytes(4)))
+    assert span.structural_equal(from_tflite(model)[0], from_tflite(content)[0])
+
+
 def test_a_path_of_any_name(content, path):
     assert span.structural_equal(span.load(path), from_tflite(content)[0])
     assert span.structural_equal(from_tflite(str(path))[0], from_tflite(content)[0])

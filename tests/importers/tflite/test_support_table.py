@@ -44,4 +44,4 @@ def test_write_the_support_table():
     PAGE.write_text(
         TEXT.format(supported=len(supported & builtin), total=len(builtin), rows="\n".join(rows), missing=missing)
     )
-    assert len(supported & builtin) >= 160
+    assert len(supported & builtin) >= 190

@@ -1,70 +1,87 @@
+"""LiteRT runs few of these, so the rest are held to what the StableHLO specification says."""
+
 import numpy as np
 import pytest
 
-import span
-from importers import from_tflite
 from tests.support.matching import sample
-from tests.support.tflite_building import Graph, Tensor, apply, build, check, feed
+from tests.support.tflite_building import Graph, Tensor, apply, check, check_against, feed, schema
 
-X = sample(5, 4, 7)
+X, Y = sample(2, 3, 5, low=-3, high=3), sample(2, 3, 5, low=0.5, high=2, seed=1)
+WHOLE, DIVISORS = np.int32([7, -7, 7, -7]), np.int32([2, 2, -2, -2])
 
 
-def body(op_type, dtype="float32"):
-    a, b = Tensor(dtype), Tensor(dtype)
-    return Graph([apply(op_type, a, b) if op_type else b], [a, b])
+def stablehlo(name, *operands, **options):
+    return apply(f"STABLEHLO_{name}", *map(feed, operands), out=Tensor(), **options)
 
 
 @pytest.mark.parametrize("name", ["ADD", "MULTIPLY", "MAXIMUM", "MINIMUM", "AND", "SHIFT_LEFT"])
-def test_elementwise(name):
-    operands = feed(np.int32(X * 99)), feed(np.int32(np.abs(X[::-1]) * 9))
-    check(apply(f"STABLEHLO_{name}", *operands), kernels="optimized")
-
-
-def test_pad_and_dilate():
-    widths = {"edge_padding_low": [1, 0, -2], "edge_padding_high": [0, -1, 3], "interior_padding": [0, 2, 1]}
-    check(apply("STABLEHLO_PAD", feed(X), -2.5, **widths), kernels="optimized")
-    check(apply("DILATE", feed(X), [2, 1, 3], 0.5), kernels="optimized")
-
-
-@pytest.mark.parametrize(("function", "start"), [("ADD", 0.0), ("MUL", 1.0), ("MAXIMUM", 0.2), ("MINIMUM", 0.2)])
-def test_reduce_window(function, start):
-    geometry = np.int64([[2, 1, 3], [2, 3, 1], [1, 1, 2]])
-    check(apply("REDUCE_WINDOW", feed(X), start, *geometry, reduce_function=function), kernels="optimized")
-    options = dict(zip(["window_dimensions", "window_strides", "window_dilations"], geometry, strict=True))
-    options |= {"base_dilations": [1, 2, 1], "padding": [1, 0, 0, 0, 2, 1]}
-    reducer = body(f"STABLEHLO_{function}".replace("MUL", "MULTIPLY"))
-    check(apply("STABLEHLO_REDUCE_WINDOW", feed(X), start, **options, body_subgraph_index=reducer), kernels="optimized")
+def test_those_that_litert_runs(name):
+    check(apply(f"STABLEHLO_{name}", feed(np.int32(X * 99)), feed(np.int32(Y * 9))), kernels="optimized")
 
 
 @pytest.mark.parametrize(
-    ("indices", "offsets", "collapsed", "axes", "vector_axis", "sizes"),
+    ("name", "operands", "expected"),
     [
-        ([[[0, 1], [9, 2], [1, 9]], [[2, 0], [3, 4], [1, 1]]], [2, 3], [0], [1, 0], 2, [1, 2, 3]),
-        ([[3], [0], [6]], [0, 1], [2], [2], 1, [5, 4, 1]),
+        ("ABS", [X], np.abs(X)),
+        ("CBRT", [X], np.cbrt(X)),
+        ("CLAMP", [-Y, X, Y], np.clip(X, -Y, Y)),
+        ("CONVERT", [X], np.int16(X)),
+        ("COSINE", [X], np.cos(X)),
+        ("DIVIDE", [WHOLE, DIVISORS], np.int32([3, -3, -3, 3])),
+        ("EXPONENTIAL", [X], np.exp(X)),
+        ("FLOOR", [X], np.floor(X)),
+        ("LOG", [Y], np.log(Y)),
+        ("LOGISTIC", [X], 1 / (1 + np.exp(-X))),
+        ("NEGATE", [X], -X),
+        ("OR", [WHOLE, DIVISORS], WHOLE | DIVISORS),
+        ("OR", [X > 0, Y > 1], (X > 0) | (Y > 1)),
+        ("POWER", [Y, X], Y**X),
+        ("REMAINDER", [WHOLE, DIVISORS], np.int32([1, -1, 1, -1])),
+        ("RESHAPE", [X], X.reshape(10, 3)),
+        ("RSQRT", [Y], Y**-0.5),
+        ("SELECT", [X > 0, X, Y], np.where(X > 0, X, Y)),
+        ("SUBTRACT", [X, Y], X - Y),
+        ("TANH", [X], np.tanh(X)),
     ],
 )
-def test_gather(indices, offsets, collapsed, axes, vector_axis, sizes):
-    options = {"offset_dims": offsets, "collapsed_slice_dims": collapsed, "start_index_map": axes, "slice_sizes": sizes}
-    out = Tensor(shape=[1] * (np.ndim(indices) - 1 + len(offsets)))
-    result = apply(
-        "STABLEHLO_GATHER", feed(X), feed(np.int64(indices)), out=out, index_vector_dim=vector_axis, **options
-    )
-    check(result, kernels="optimized")
+def test_without_options(name, operands, expected):
+    check_against(stablehlo(name, *operands), expected)
 
 
-def scattered(reducer):
-    operands = feed(X), feed(np.int64([[0, 1], [3, 2], [1, 9], [0, 2]])), feed(sample(4, 2, 7))
-    options = {"update_window_dims": [1, 2], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [1, 0]}
-    return apply(
-        "STABLEHLO_SCATTER", *operands, **options, index_vector_dim=1, update_computation_subgraph_index=reducer
-    )
+@pytest.mark.parametrize("direction", ["EQ", "NE", "GE", "GT", "LE", "LT"])
+def test_compare(direction):
+    code = getattr(schema.StablehloComparisonDirection, f"STABLEHLO_COMPARISON_DIRECTION_{direction}")
+    a, b = np.round(X), np.round(Y)
+    check_against(stablehlo("COMPARE", a, b, comparison_direction=code), getattr(a, f"__{direction.lower()}__")(b))
 
 
-@pytest.mark.parametrize("op_type", [None, "STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM"])
-def test_scatter_drops_what_falls_outside(op_type):
-    check(scattered(body(op_type)), kernels="optimized")
+def test_shapes():
+    check_against(stablehlo("IOTA", iota_dimension=1), np.indices((2, 3, 4), np.float32)[1])
+    check_against(stablehlo("TRANSPOSE", X, permutation=[2, 0, 1]), X.transpose(2, 0, 1))
+    check_against(stablehlo("CONCATENATE", X, Y, dimension=1), np.hstack([X, Y]))
+    spread = np.broadcast_to(X[0].T[:, None], (5, 4, 3))
+    check_against(stablehlo("BROADCAST_IN_DIM", X[0], broadcast_dimensions=[2, 0]), spread)
 
 
-def test_any_other_body_is_refused():
-    with pytest.raises(span.UnsupportedOpError, match="its body must be"):
-        from_tflite(build(scattered(body("SUB"))))
+def test_slices():
+    bounds = {"start_indices": [1, 0, 1], "limit_indices": [2, 3, 5], "strides": [1, 2, 3]}
+    check_against(stablehlo("SLICE", X, **bounds), X[1:, ::2, 1::3])
+    starts, updated = np.int32([-1, 1, 9]), X.copy()
+    updated[:1, 1:, 2:] = Y[:1, :2, :3]
+    check_against(stablehlo("DYNAMIC_SLICE", X, *starts, slice_sizes=[1, 2, 3]), X[:1, 1:, 2:])
+    check_against(stablehlo("DYNAMIC_UPDATE_SLICE", X, Y[:1, :2, :3], *starts), updated)
+
+
+def test_dot_general():
+    other = sample(5, 4, 3)
+    axes = {"lhs_batching_dimensions": [1], "rhs_batching_dimensions": [2]}
+    axes |= {"lhs_contracting_dimensions": [2], "rhs_contracting_dimensions": [0]}
+    check_against(stablehlo("DOT_GENERAL", X, other, **axes), np.einsum("ibk,kjb->bij", X, other))
+
+
+def test_while():
+    tested, stepped = Tensor(), Tensor()
+    condition = Graph([apply("LESS", tested, 20.0, out="bool")], [tested])
+    body = Graph([apply("STABLEHLO_MULTIPLY", stepped, 3.0)], [stepped])
+    loop = stablehlo("WHILE", np.float32(1), cond_subgraph_index=condition, body_subgraph_index=body)
+    check_against(loop, np.float32(27))
