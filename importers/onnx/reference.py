@@ -86,10 +86,10 @@ def _feeds(graph: Any, inputs: Mapping[str, Value], constants: Mapping[str, Any]
     for declared in graph.input:
         tensor_type = declared.type.tensor_type
         if declared.name in constants:
-            value = np.asarray(constants[declared.name], dtype_of(tensor_type.elem_type))
-            shape = declared_shape(tensor_type) or ()
-            spread = value.size == 1 and all(isinstance(dim, int) for dim in shape)
-            feeds[declared.name] = np.full(shape, value.item(), value.dtype) if spread else value  # type: ignore[arg-type]
+            fixed = np.asarray(constants[declared.name], dtype_of(tensor_type.elem_type))
+            shape: Any = declared_shape(tensor_type) or ()
+            spread = fixed.size == 1 and all(isinstance(dim, int) for dim in shape)
+            feeds[declared.name] = np.full(shape, fixed.item(), fixed.dtype) if spread else fixed
         elif text(declared.name) in inputs:
             feeds[declared.name] = inputs[text(declared.name)]
         if isinstance(value := feeds.get(declared.name), np.ndarray) and declared.type.HasField("tensor_type"):

@@ -15,7 +15,7 @@ from importers.common.options import ImportOptions
 from importers.pytorch.dtypes import to_array
 from importers.pytorch.export.graph import ExportNode, Graph, Program, Ref, UserInput, Weight
 from importers.pytorch.files import open_model
-from importers.pytorch.importer import _read_exported
+from importers.pytorch.importer import read_exported
 from span.debug.sources import Reference
 from span.errors import UsageError
 from span.extras import require
@@ -24,7 +24,14 @@ from span.ir.values import Value
 from span.module import Module
 
 _PURPOSE = "Comparing a PyTorch model with its framework"
-_ON_NUMBERS = {"min": min, "max": max, "int": int, "float": float, "round": round, "ite": lambda c, a, b: a if c else b}
+_ON_NUMBERS: dict[str, Any] = {
+    "min": min,
+    "max": max,
+    "int": int,
+    "float": float,
+    "round": round,
+    "ite": lambda c, a, b: a if c else b,
+}
 
 
 def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[str, Any]) -> Reference:
@@ -42,7 +49,7 @@ def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[s
             # Its nodes have no names of their own, so they are told by their operator and their values.
             return Reference(runtime, outputs, tensors, key=lambda origin: origin.op_type)
         if not isinstance(model, Program):
-            model = _read_exported(torch, model, options.get("example_inputs"), options.get("dynamic_shapes"))
+            model = read_exported(torch, model, options.get("example_inputs"), options.get("dynamic_shapes"))
         runner = _ProgramRunner(torch)
         return Reference(runtime, runner.outputs(model, names, given), runner.tensors)
 
@@ -191,7 +198,8 @@ class _ProgramRunner:
         return function(**arguments)
 
     def _higher_order(self, name: str, *arguments: Any) -> list[Any]:
-        match name, *arguments:
+        call: list[Any] = [name, *arguments]
+        match call:
             case "cond", condition, then, otherwise, operands:
                 return self._graph(then if condition else otherwise, operands)
             case "while_loop", test, body, carried, fixed:

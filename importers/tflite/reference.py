@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from importers.tflite.importer import _contents, _selected, _signature
+from importers.tflite.importer import choose_signature, contents_of, selected_tensors
 from importers.tflite.model import Model, Signature
 from importers.tflite.tensor_data import dtype_of
 from span.debug.nodes import exposable_nodes
@@ -23,8 +23,8 @@ _KERNELS = {"BUILTIN_REF": "reference", "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "op
 
 def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[str, Any]) -> Reference:
     litert = require("ai_edge_litert.interpreter", "Comparing a TFLite model with its framework")
-    parsed = Model(_contents(model, True))
-    entry = _signature(parsed, options.get("signature"))
+    parsed = Model(contents_of(model, True))
+    entry = choose_signature(parsed, options.get("signature"))
     feeds = _feeds(entry, inputs, options.get("constants", {}))
     subgraph = parsed.subgraphs.index(entry.subgraph)
     key = next((key for key, signature in parsed.signatures.items() if signature is entry), None)
@@ -64,13 +64,12 @@ def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[s
 
     def exposed() -> Iterator[tuple[str, Value]]:
         for operator in entry.subgraph.operators:
-            name = f"location: {operator.index}, output_name: {', '.join(result.name for result in operator.outputs)}"
-            for result in operator.outputs if name in wanted else ():
+            for result in operator.outputs if operator.name in wanted else ():
                 # An empty tensor cannot be read.
                 with contextlib.suppress(ValueError):
-                    yield name, tensor(result.index)
+                    yield operator.name, tensor(result.index)
 
-    results = _selected(entry, options["outputs"]) if options.get("outputs") else entry.subgraph.outputs
+    results = selected_tensors(entry, options["outputs"]) if options.get("outputs") else entry.subgraph.outputs
     # A delegate keeps its inner tensors to itself.
     hidden = resolver == "AUTO"
     return Reference(

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from span.backends.executor import run
+from span.debug.diagnosis import Fault
 from span.debug.faults import MOST_FAULTS, FaultFinder, OutputPair
 from span.debug.interfaces import Feeds, arrangements, output_layout, pair_outputs, real_outputs, split_pairs
-from span.debug.measures import INCOMPARABLE, errors
+from span.debug.measures import INCOMPARABLE, Errors, errors, masked_alike
 from span.debug.nodes import node_of, results_by_node
 from span.debug.pairing import Pair, Pairing
 from span.debug.precision import QUANTIZED, Precision, precision_of
@@ -18,6 +19,7 @@ from span.debug.trace import Step, Trace
 from span.errors import ExecutionError
 from span.ir.dtypes import Array
 from span.ir.expr import Expr, Var
+from span.ir.spans import Span
 from span.module import Module
 from span.quoting import printable
 
@@ -105,7 +107,6 @@ def _output_steps(pairing: Pairing, outputs: Sequence[OutputRow]) -> Iterator[Ou
     for row in outputs:
         leading, following = (row.other_name, row.name) if pairing.swapped else (row.name, row.other_name)
         step, partner = pairing.follower.outputs.get(following), pairing.leader.outputs.get(leading)
-        # At reduced precision a class or an index may tip over, which is nobody's fault.
         if step and partner and pairing.can_pair(step) and pairing.can_pair(partner):
             yield OutputPair(step, partner, output_layout(pairing.leader.values[partner], pairing.value(step)))
 
@@ -121,45 +122,45 @@ def _paired_steps(pairing: Pairing) -> set[Step]:
     return {step for step in steps if step.root in roots or pairing.is_paired(step)}
 
 
-def _rows(pairing: Pairing, faults: Sequence[Pair]) -> Iterator[tuple[Hashable, Row]]:
+def _rows(pairing: Pairing, faults: Sequence[Fault]) -> Iterator[tuple[Hashable, Row]]:
     named = results_by_node(pairing.leader.mod) | results_by_node(pairing.follower.mod)
-    faulty = {fault.step for fault in faults}
-    shown = [
-        pair
-        for pair in pairing.pairs.values()
-        if pair.step not in faulty
-        and pairing.is_checkpoint(pair)
-        and (pair.step.is_result or pair.partner.is_result or pair.imposed or pair.step.label == "dequantize")
-        and not (isinstance(pair.step.producer.expr, Var) and isinstance(pair.partner.producer.expr, Var))
-    ]
 
     def sides(pair: Pair) -> tuple[Step, Step]:
         return (pair.step, pair.partner) if pairing.swapped else (pair.partner, pair.step)
 
-    def result(step: Step) -> Expr:
-        expr = step.producer.expr
-        return named.get(node_of(expr), expr)
+    def place(steps: Sequence[Step]) -> tuple[Expr, Span | None]:
+        """The first step's node, in a span that also has the origins of the others."""
+        exprs = list(dict.fromkeys(named.get(node_of(step.producer.expr), step.producer.expr) for step in steps))
+        spans = [expr.span for expr in exprs if expr.span is not None]
+        return exprs[0], Span(spans[0].source_name, spans) if len(spans) > 1 else exprs[0].span
 
-    for pair in sorted([*shown, *faults], key=lambda pair: [step.index for step in sides(pair)]):
-        ours, theirs = sides(pair)
-        expr, other = result(ours), result(theirs)
-        value = pairing.follower.values[pair.step]
-        found = INCOMPARABLE
-        if pair.layout is not None and value.shape == pair.layout.shape:
-            found = errors(value, pair.layout.apply(pairing.leader.values[pair.partner]))
-        verdict = pair.verdict
-        if verdict == "equal" and found.max_abs:
-            verdict = "rounding"
+    shown = [pair for pair in pairing.pairs.values() if _is_shown(pairing, pair)]
+    entries = {pair.step: Fault(pair, sides(pair)[:1], sides(pair)[1:]) for pair in shown}
+    entries |= {fault.pair.step: fault for fault in faults}
+    for pair, suspects, other_suspects in sorted(
+        entries.values(), key=lambda entry: [s.index for s in sides(entry[0])]
+    ):
+        (expr, span), (other, other_span) = place(suspects), place(other_suspects)
+        found = _built_up(pairing, pair)
+        verdict = "rounding" if pair.verdict == "equal" and found.max_abs else pair.verdict
+        shape, other_shape = (step.shape for step in sides(pair))
         row = Row(
-            expr.span,
-            other.span,
-            verdict,
-            ours.shape,
-            theirs.shape,
-            *figures(found),
-            pair.added.rms,
-            pair.note,
-            expr,
-            other,
+            span, other_span, verdict, shape, other_shape, *figures(found), pair.added.rms, pair.note, expr, other
         )
         yield (node_of(expr), node_of(other)), row
+
+
+def _is_shown(pairing: Pairing, pair: Pair) -> bool:
+    """Rows are for the results of nodes. The inputs are equal by construction."""
+    whole = pair.step.is_result or pair.partner.is_result or pair.imposed or pair.step.label == "dequantize"
+    inputs = isinstance(pair.step.producer.expr, Var) and isinstance(pair.partner.producer.expr, Var)
+    return whole and not inputs and pairing.is_checkpoint(pair)
+
+
+def _built_up(pairing: Pairing, pair: Pair) -> Errors:
+    """The errors between the two models' own runs."""
+    value = pairing.follower.values[pair.step]
+    if pair.layout is None or value.shape != pair.layout.shape:
+        return INCOMPARABLE
+    expected = pair.layout.apply(pairing.leader.values[pair.partner])
+    return errors(masked_alike(value, expected), expected)

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from span.ir.expr import Expr
-from span.ir.spans import Origin
+from span.debug.nodes import before_fusion
+from span.ir.expr import Expr, Tuple
+from span.ir.spans import Frame, Origin
 from span.ir.visit import local_exprs
 from span.module import Module
 from span.provenance.ropes import origins_held_by, walk_spans
@@ -34,7 +35,6 @@ _QUOTED_NAMES = [
 _NODE_NUMBER = re.compile(r"\b(?:[Nn]ode number|In node|[Nn]ode index:?|[Nn]ode #) ?(\d{1,9})\b")
 _WORD = re.compile(r"[^\s'\"`,;()\[\]{}<>+]+")
 _QUOTED = re.compile(r"'([^']+)'|\"([^\"]+)\"")
-_FUSED = re.compile(r"^fused |(_bn|_mul)?_nchwc(_token_\d+)?$|(/\w+Fusion/?)?(_token_\d+)?$")
 _TFLITE_NAME = re.compile(r"location: (\d+), output_name: (.*)", re.DOTALL)
 _PLACE = re.compile(r"(.+\.py):(\d{1,9})")
 _TRACEBACK_LINE = re.compile(r'File "(.+?)", line (\d{1,9})')
@@ -82,7 +82,7 @@ class _Index:
                 if not origin.recovered and (origin in in_main or int(parts[1]) not in self._numbered):
                     self._numbered[int(parts[1])] = origin.node
         body = mod.main.body
-        results = body.operands if body.label == "Tuple" else [body]
+        results = body.operands if isinstance(body, Tuple) else [body]
         self._outputs = dict(zip(mod.outputs, results, strict=False))
 
     def find(self, name: str) -> list[Expr]:
@@ -96,12 +96,12 @@ class _Index:
     def mentions(self, message: str) -> Iterator[list[str]]:
         """Lists of the names that a message may mean, the likeliest first."""
         if not re.search(r"\s", message):
-            yield self._known([_FUSED.sub("", message)])
+            yield self._known([before_fusion(message)])
             return
         for pattern in _QUOTED_NAMES:
             # A loop or a branch is named before the node inside it that failed.
             matches = list(pattern.finditer(message))
-            yield self._known(_FUSED.sub("", name) for name in matches[-1].groups()) if matches else []
+            yield self._known(before_fusion(name) for name in matches[-1].groups()) if matches else []
         numbers = map(int, _NODE_NUMBER.findall(message))
         yield [self._numbered[number] for number in numbers if number in self._numbered][:1]
         yield self._known(single or double for single, double in _QUOTED.findall(message))
@@ -109,13 +109,13 @@ class _Index:
         words = (
             word.rstrip(".:") for word in _WORD.findall(message) if re.search(r"[A-Za-z].*[\d/_.]\w|[/_]|[a-z]\d", word)
         )
-        yield self._known(_FUSED.sub("", word) for word in words)
+        yield self._known(before_fusion(word) for word in words)
         places = [
             *_TRACEBACK_LINE.findall(message),
             *(m.groups() for m in map(_PLACE.fullmatch, _WORD.findall(message)) if m),
         ]
         for file, line in reversed(places[-_MOST_MENTIONS:]):
-            yield [f"{file.replace(chr(92), '/').rpartition('/')[2]}:{line}"]
+            yield [f"{Frame(file, 0).basename}:{line}"]
 
     def suggestions(self, query: str) -> list[str]:
         if place := _PLACE.fullmatch(query):
@@ -141,7 +141,7 @@ def _prefixes(scope: str) -> list[str]:
 
 
 def _nearest_lines(origins: Sequence[Origin], file: str, line: int) -> list[str]:
-    name = file.replace("\\", "/").rpartition("/")[2]
+    name = Frame(file, line).basename
     places = {(origin.location.basename, origin.location.line) for origin in origins if origin.location}
     places |= {(name, frame.line) for origin in origins for frame in origin.frames if frame.basename == name}
     nearest = sorted(places, key=lambda place: (place[0] != name, abs(place[1] - line), place))

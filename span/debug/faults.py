@@ -5,11 +5,11 @@ leader's value in its place, the follower goes on to agree where it did not, and
 """
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from span.debug.explanations import explanation
-from span.debug.layouts import Layout, Probe, reshaped
+from span.debug.diagnosis import Fault, diagnose
+from span.debug.layouts import Layout, Probe, reshaped, transpositions
 from span.debug.measures import INCOMPARABLE, is_numeric
 from span.debug.nodes import kinship
 from span.debug.pairing import Pair, Pairing
@@ -20,6 +20,8 @@ MOST_FAULTS = 10
 
 _MOST_REPAIRS = 40
 _LARGEST_REGION = 40
+_MOST_TRIALS = 100
+_DEEPEST = 6
 _CANDIDATES = 5
 _LAYOUTS = 6
 # A repair is followed for this many steps, or until that many computations in a row bring nothing.
@@ -43,7 +45,8 @@ class FaultFinder:
     def __init__(self, pairing: Pairing) -> None:
         self._pairing = pairing
         self._effort = max(_EFFORT * len(pairing.follower.steps), _LEAST_EFFORT)
-        self.faults: list[Pair] = []
+        self._outputs = set(pairing.follower.outputs.values())
+        self.faults: list[Fault] = []
 
     def search(self, outputs: Iterable[OutputPair]) -> None:
         pairing = self._pairing
@@ -65,7 +68,7 @@ class FaultFinder:
             return False
         if layout is not None and pairing.agreement(step, pairing.value(step), partner, layout):
             return False
-        faulty = {fault.step for fault in self.faults}
+        faulty = {fault.pair.step for fault in self.faults}
         return faulty.isdisjoint(ancestors(step, lambda _: False))
 
     def _repair(self, step: Step) -> Pair | None:
@@ -99,13 +102,16 @@ class FaultFinder:
                 yield partner, layout, convert(layout.apply(other), value.dtype)
 
     def _gain(self, start: Step, repaired: Array, partner: Step) -> int:
-        """How many later values the repair brings into agreement; none if it spoils any."""
+        """How many later values the repair brings into agreement.
+
+        None, if it spoils any, or if the difference washes out by itself, as a shift before a softmax does.
+        """
         pairing = self._pairing
         changed = {start: repaired}
         queue = [user.index for user in start.users]
         queued = set(queue)
         gained = {partner.root}
-        idle = 0
+        idle, matters = 0, False
         for _ in range(_HORIZON):
             if not queue or idle > _PATIENCE or len(gained) > _DECISIVE_GAIN:
                 break
@@ -118,13 +124,14 @@ class FaultFinder:
             except Exception:
                 return 0
             before = pairing.pairs.get(step)
-            if before is not None and before.telling and before.layout is not None and not before.imposed:
+            if before is not None and before.layout is not None and pairing.vouches(before):
                 after = pairing.agreement(step, value, before.partner, before.layout)
                 if after is None:
                     return 0
                 # A slight fault fades below the tolerance at once, so all there is to gain is a closer match.
                 if before.mismatch > max(4 * after.mismatch, pairing.precision.layer / 8):
                     gained.add(before.partner.root)
+                    matters = True
                 continue
             idle += not step.moves
             if (pair := pairing.match(step, value)) is not None:
@@ -133,11 +140,12 @@ class FaultFinder:
                     gained.add(pair.partner.root)
                     idle = 0
             changed[step] = value
+            matters |= step in self._outputs
             for user in step.users:
                 if user.index not in queued:
                     queued.add(user.index)
                     heapq.heappush(queue, user.index)
-        return len(gained) - 1
+        return len(gained) - 1 if matters or queue else 0
 
     def _pair(self, step: Step, partner: Step, layout: Layout | None) -> Pair:
         value = self._pairing.value(step)
@@ -150,11 +158,8 @@ class FaultFinder:
             pair.verdict = "rounding"
         else:
             cause = self._mended_at(pair) or self._first_twins(pair) or pair
-            while cause is not pair and (earlier := self._mended_at(cause)):
-                cause = earlier
             pair.verdict, cause.verdict = "affected", "fault"
-            cause.note = explanation(self._pairing, cause)
-            self.faults.append(cause)
+            self.faults.append(diagnose(self._pairing, cause))
         self._pairing.impose(pair)
 
     def _is_rounding(self, pair: Pair) -> bool:
@@ -168,41 +173,71 @@ class FaultFinder:
                 return True
         return False
 
-    def _mended_at(self, pair: Pair) -> Pair | None:
-        """An earlier pair whose repair is all that this one needs: a wrong transpose, or a missing or extra op."""
+    def _mended_at(self, pair: Pair, depth: int = 0) -> Pair | None:
+        """An earlier pair whose repair is all that this one needs: a missing or extra op, or a wrong transpose."""
         pairing = self._pairing
-        if pair.layout is None:
-            return None
         region, theirs = self._with_sources(pair.step), self._with_sources(pair.partner)
         if max(len(region), len(theirs)) > _LARGEST_REGION:
             return None
+
+        def rearranged(step: Step, partner: Step) -> bool:
+            return pairing.is_paired(step) and pairing.leader_root(step) is partner.root
+
+        def doubt(trial: tuple[Step, Step]) -> tuple[int, ...]:
+            step, partner = trial
+            if rearranged(step, partner):
+                return 2, not step.moves, step.label != partner.label, step.index, partner.index
+            # Of the steps that hold one right value, the last is the one that failed to change it.
+            return (1, -step.index, partner.index) if pairing.is_paired(step) else (0, step.index, partner.index)
+
         trials = [
             (step, partner)
             for step in region[:-1]
             for partner in theirs[:-1]
             if step.fingerprint and partner.fingerprint and step.fingerprint.size == partner.fingerprint.size
+            if rearranged(step, partner) or (partner.root is partner and (step.root is step or not step.moves))
         ]
-        trials.sort(key=lambda trial: (trial[0].label != trial[1].label, trial[0].index, -trial[1].index))
-        for step, partner in trials[: 2 * _LARGEST_REGION]:
+        for step, partner in sorted(trials, key=doubt)[:_MOST_TRIALS]:
             value, other = pairing.value(step), pairing.leader.values[partner]
             if not is_numeric(value) or value.size != other.size:
                 continue
-            rearranged = pairing.is_paired(step) and pairing.leader_root(step) is partner.root
-            for layout in [reshaped(value.shape)] if rearranged else Probe(value).plausible(other, 2):
-                if not pairing.agreement(step, value, partner, layout) and self._mends(
-                    pair, region, step, layout.apply(other)
-                ):
-                    return self._pair(step, partner, layout)
+            if rearranged(step, partner):
+                choices = [
+                    *transpositions(other.shape, value.shape)[:_LAYOUTS],
+                    reshaped(other.shape),
+                    reshaped(value.shape),
+                ]
+            else:
+                choices = Probe(value).plausible(other, _LAYOUTS)
+            for layout in dict.fromkeys(choices):
+                wrong = not pairing.agreement(step, value, partner, layout)
+                if wrong and self._mends(pair, region, {step: convert(layout.apply(other), value.dtype)}):
+                    found = self._pair(step, partner, layout)
+                    if not rearranged(step, partner) or step.moves or partner.moves or not step.operands:
+                        return found
+                    # An op that computes can hand a wrong order on, but is not where it began.
+                    if depth < _DEEPEST and (earlier := self._mended_at(found, depth + 1)):
+                        return earlier
         return None
 
-    def _mends(self, pair: Pair, region: Sequence[Step], step: Step, repaired: Array) -> bool:
+    def _mends(self, pair: Pair, region: Sequence[Step], repair: Mapping[Step, Array]) -> bool:
+        """Whether the repair makes the pair agree. If so, it has also shown the pair's layout."""
         pairing = self._pairing
-        assert pair.layout is not None
+        self._effort -= len(region)
         try:
-            value = replayed(region, pairing.value, {step: convert(repaired, pairing.value(step).dtype)})
+            value = replayed(region, pairing.value, repair)
         except Exception:
             return False
-        return pairing.agreement(pair.step, value, pair.partner, pair.layout) is not None
+        other = pairing.leader.values[pair.partner]
+        if not is_numeric(value) or value.size != other.size:
+            return False
+        # Where only the order of the elements is wrong, the layout is the very thing in question.
+        layout = pair.layout if pairing.is_paired(pair.step) else Probe(value).best(other, 0)[1]
+        if layout is None or not pairing.agreement(pair.step, value, pair.partner, layout):
+            return False
+        if pair.layout is not None and pair.layout.shape == layout.shape:
+            pair.layout = layout
+        return True
 
     def _with_sources(self, last: Step) -> list[Step]:
         """The region that ends in `last`, with the paired values it starts from and how those were rearranged."""

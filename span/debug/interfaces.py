@@ -61,7 +61,7 @@ def arrangements(
     settled = {**_by_name(a, a.inputs, b, b.inputs, by_hand), **by_hand}
     open_a = [name for name in a.inputs if name not in settled]
     open_b = [name for name in b.inputs if name not in settled.values()]
-    fitting = (order for order in _orders(a, open_a, b, open_b)) if len(open_a) == len(open_b) else iter(())
+    fitting = _orders(a, open_a, b, open_b) if len(open_a) == len(open_b) else iter(())
     orders = list(itertools.islice(fitting, _MOST_ARRANGEMENTS))
     if not orders or len(set(settled.values())) < len(settled) or not all(_fit(a, x, b, y) for x, y in settled.items()):
         raise _different_inputs(a, b)
@@ -117,8 +117,8 @@ def dequantized(array: Array, encoding: Quantization | None) -> Array:
 
 def _spread(encoding: Quantization, rank: int) -> tuple[Array, Array]:
     trailing = [] if encoding.axis is None else [1] * (rank - 1 - encoding.axis % rank)
-    scale, zero_point = np.asarray(encoding.scale), np.asarray(encoding.zero_point)
-    return tuple(x.reshape(-1, *trailing) if x.ndim else x for x in (scale, zero_point))  # type: ignore[return-value]
+    shape = () if encoding.axis is None else (-1, *trailing)
+    return np.reshape(encoding.scale, shape), np.reshape(encoding.zero_point, shape)
 
 
 def _by_name(
@@ -247,7 +247,7 @@ def _converted(source: Module, name: str, given: Any, target: Module, other: str
     elif (shape := _filled(value.shape, wanted.shape)) is not None:
         value = next(iter(transpositions(value.shape, shape)), reshaped(shape)).apply(value)
     else:
-        raise _different_inputs(*sorted((source, target), key=lambda mod: mod is target))
+        raise _different_inputs(source, target)
     if is_integer(wanted.dtype) and kind(value.dtype) == "float":
         scale, zero_point = _spread(target.quantization.get(other, Quantization(1.0, 0)), value.ndim)
         value = np.asarray(np.clip(np.rint(value / scale) + zero_point, *integer_range(wanted.dtype)))

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from span.debug.measures import errors
+from span.debug.measures import errors, masked_alike
 from span.ir.dtypes import Array
 
 _Shape: TypeAlias = tuple[int, ...]
@@ -75,7 +75,7 @@ class Probe:
         self._values = array.flat[self._positions]
 
     def error(self, other: Array, layout: Layout) -> float:
-        return errors(layout.sample(other, self._positions), self._values).rms
+        return errors(masked_alike(layout.sample(other, self._positions), self._values), self._values).rms
 
     def best(self, other: Array, enough: float) -> tuple[float, Layout]:
         """The layout of `other` that is nearest, or the plainest one whose error is at most `enough`."""

@@ -26,10 +26,17 @@ class Fingerprint(NamedTuple):
     def peak(self) -> float:
         return max(-self.low, self.high)
 
+    @property
+    def variety(self) -> float:
+        """Zero for a tensor of one or two values, such as a mask or a saturated softmax."""
+        slack = (self.high - self.mean) * (self.mean - self.low) - (self.rms**2 - self.mean**2)
+        return slack / ((self.high - self.low) * self.peak) if self.high > self.low else 0.0
+
     def distance(self, other: "Fingerprint") -> float:
         """Never more than the `mismatch` of the two tensors, in any layout."""
-        gap = max(abs(mine - theirs) for mine, theirs in zip(self[1:], other[1:], strict=True))
-        return gap / max(self.peak, other.peak) if gap else 0.0
+        (_, low, high, mean, rms), (_, other_low, other_high, other_mean, other_rms) = self, other
+        gap = max(abs(low - other_low), abs(high - other_high), abs(mean - other_mean), abs(rms - other_rms))
+        return gap / max(-low, high, -other_low, other_high) if gap else 0.0
 
 
 class Errors(NamedTuple):
@@ -89,6 +96,16 @@ def errors(actual: Array, expected: Array) -> Errors:
         return Errors(largest, noise, math.inf, math.inf, 0.0)
     cosine = float(actual @ expected) / (signal * norm) if norm else 0.0
     return Errors(largest, noise, largest / float(np.abs(expected).max()), noise / signal, min(cosine, 1.0))
+
+
+def masked_alike(actual: Array, expected: Array) -> Array:
+    """`actual` with the masks of `expected`, where both have one: -10000 and -inf serve alike."""
+    if not is_float(actual.dtype) or not is_float(expected.dtype) or _real(actual).min() > _MASK_LEVEL:
+        return actual
+    kept = _ordinary_positions(_real(expected))
+    if kept is None:
+        return actual
+    return np.where(~kept & (np.maximum(_real(actual), _real(expected)) <= _MASK_LEVEL), _real(expected), _real(actual))
 
 
 def within(actual: Array, expected: Array, tolerance: float) -> bool:

@@ -1,5 +1,6 @@
 """Expressions grouped by the source node that emitted them, which is the unit of every report."""
 
+import re
 from collections.abc import Hashable, Iterable
 
 from span.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem
@@ -7,10 +8,17 @@ from span.ir.types import TensorType, TupleType
 from span.ir.visit import local_exprs
 from span.module import Module
 
+_RENAMING = re.compile(r"^fused |(_bn|_mul)?_nchwc(_token_\d+)?$|(/\w+Fusion/?)?(_token_\d+)?$")
+
 
 def node_of(expr: Expr) -> Hashable:
     """Equal for the expressions of one source node. Without spans, each expression is a node."""
     return expr.span.origins[0] if expr.span is not None and expr.span.origins else expr
+
+
+def op_type_of(expr: Expr) -> str:
+    """The source's name for the op, or else ours."""
+    return (expr.span.origins[0].op_type if expr.span and expr.span.origins else "") or expr.label
 
 
 def is_result(expr: Expr) -> bool:
@@ -55,3 +63,8 @@ def exposable_nodes(mod: Module) -> set[str]:
             plain = isinstance(expr.type, TensorType) and expr.dtype.isbuiltin == 1
             results[expr.span.source_name] = results.get(expr.span.source_name, True) and plain
     return {name for name, plain in results.items() if plain}
+
+
+def before_fusion(name: str) -> str:
+    """The name of a node or of its result, less what onnxruntime adds when it replaces the node."""
+    return _RENAMING.sub("", name)

@@ -10,7 +10,7 @@ import numpy as np
 from span.backends.samples import complete_inputs
 from span.debug.calls import run_whole_calls
 from span.debug.measures import is_numeric
-from span.debug.nodes import is_result, node_of
+from span.debug.nodes import is_result, node_of, op_type_of
 from span.errors import TypeCheckError, UsageError, counted
 from span.ir.dtypes import Array, DType, DTypeLike, as_dtype, compute_dtype, is_float, kind
 from span.ir.expr import Call, Constant, Expr
@@ -136,7 +136,9 @@ class _Watcher:
             inherited = [found for arg, found in zip(expr.args, ranges, strict=True) if found and not _is_stored(arg)]
             masks = any(found.infs for found in known) and not result.nans and not any(map(_has_wild_weight, known))
             for trouble, message in [*self._lost(expr, operands, ranges), *self._troubles(result, inherited)]:
-                finding = Finding(trouble, expr.span, f"{expr.label} has {message}", result, known, expr)
+                finding = Finding(
+                    trouble, expr.span, f"{printable(op_type_of(expr))} has {message}", result, known, expr
+                )
                 if trouble == "inf" and masks:
                     self._first_infinite = self._first_infinite or finding
                 else:
@@ -189,7 +191,7 @@ class _Watcher:
                     yield "underflow", f"{what} of at most {found.peak:.3g}, which is zero in {self._name}"
         if (position := _DIVISOR.get(call.op.name)) is not None and is_float(operands[position].dtype):
             magnitudes = np.abs(operands[position])
-            if count := np.count_nonzero((magnitudes > 0) & (magnitudes <= self._rounds_to_zero)):
+            if count := int(((magnitudes > 0) & (magnitudes <= self._rounds_to_zero)).sum()):
                 yield "underflow", f"an operand with {counted(count, 'value')} that would be zero in {self._name}"
 
     def _operand_range(self, arg: Expr, value: Value) -> Range | None:

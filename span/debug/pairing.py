@@ -6,13 +6,13 @@ leader's own. So errors never build up: what separates a pair was added since th
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from span.debug.layouts import Layout, Probe
-from span.debug.measures import Errors, Fingerprint, errors, fingerprint, is_numeric, mismatch
+from span.debug.measures import Errors, Fingerprint, errors, fingerprint, is_numeric, masked_alike, mismatch
 from span.debug.nodes import kinship
 from span.debug.precision import QUANTIZED, Precision
 from span.debug.report import Verdict
@@ -28,6 +28,7 @@ _MEMBERS = 8
 _REACH = 64
 # At reduced precision, a few numbers may be near each other by chance.
 _FEWEST_TELLING = 8
+_LEAST_VARIETY = 1e-3
 
 
 @dataclass(slots=True)
@@ -78,6 +79,11 @@ class Pairing:
         """Whether the elements of a step, of either model, were found in the other."""
         return step in self.pairs or step.root in self.pairs or bool(self._claimed.get(step.root))
 
+    def vouches(self, pair: Pair) -> bool:
+        """Whether the pair speaks for the steps before it. One that repeats an earlier value, as x + 0 does, cannot."""
+        first = all(step.index >= pair.step.index for step in self._claimed[pair.partner.root])
+        return pair.telling and first and not pair.imposed
+
     def can_pair(self, step: Step) -> bool:
         """Quantised integers are paired once they are real numbers again."""
         if step.fingerprint is None:
@@ -114,15 +120,13 @@ class Pairing:
         if pair.mismatch > (0 if whole_numbers else self.precision.layer):
             return None
         assert partner.fingerprint is not None
-        size, low, high, _, _ = partner.fingerprint
-        spread = high - low > self.precision.layer * partner.fingerprint.peak
-        few = size < _FEWEST_TELLING if self.precision.is_reduced else size == 1 and float(high).is_integer()
-        pair.telling = not whole_numbers and not few and (spread or size == 1)
+        pair.telling = not whole_numbers and self._is_telling(partner.fingerprint)
         return pair
 
     def measured(self, step: Step, value: Array, partner: Step, layout: Layout) -> Pair:
         assert partner.fingerprint is not None
         expected = layout.apply(self.leader.values[partner])
+        value = masked_alike(value, expected)
         added, note = errors(value, expected), ""
         if step.label == "dequantize":
             expected, note = self._as_stored(step, value, expected)
@@ -181,6 +185,13 @@ class Pairing:
         span = step.producer.expr.span
         origins = span.origins if span and step.producer.is_result else ()
         return [found for origin in origins[:_MEMBERS] for found in self._by_name.get(origin.node, ())[:2]]
+
+    def _is_telling(self, summary: Fingerprint) -> bool:
+        if summary.size < _FEWEST_TELLING and self.precision.is_reduced:
+            return False
+        if summary.size <= 2:
+            return abs(summary.mean - round(summary.mean)) > self.precision.layer
+        return summary.variety > min(self.precision.layer, _LEAST_VARIETY)
 
     def _follows(self, step: Step) -> bool:
         return step.index < len(self.follower.steps) and self.follower.steps[step.index] is step
@@ -241,7 +252,7 @@ class Pairing:
     def _nearest_member(self, root: Step, step: Step, probe: Probe, exact: float) -> tuple[float, Step, Layout]:
         """Of the steps that hold the root's elements, the one most like `step`, with its layout and error."""
 
-        def unlikeness(member: Step) -> Sequence[int]:
+        def unlikeness(member: Step) -> tuple[int, ...]:
             return (
                 -kinship(member.expr, step.producer.expr),
                 member.label != step.label,

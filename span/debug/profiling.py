@@ -11,7 +11,7 @@ import numpy as np
 from span.backends.samples import complete_inputs
 from span.costs import estimated_cost, observed_cost
 from span.debug.calls import run_whole_calls
-from span.debug.nodes import fixed_exprs, is_result, node_of, results_by_node
+from span.debug.nodes import fixed_exprs, is_result, node_of, op_type_of, results_by_node
 from span.debug.timing import Timed, timed_run
 from span.errors import UsageError
 from span.ir.dims import Dim, substitute
@@ -115,7 +115,11 @@ def _work(mod: Module, feeds: Mapping[str, Value]) -> tuple[Counter[Hashable], C
     sizes: dict[str, Dim] = {}
     for name, type_ in mod.inputs.items():
         as_value(feeds[name], type_, name, sizes)
-    shapes = {e: [substitute(dim, sizes) for dim in e.shape] for e in exprs if isinstance(e.type, TensorType)}
+    shapes = {
+        e: TensorType([substitute(dim, sizes) for dim in e.shape]).static_shape
+        for e in exprs
+        if isinstance(e.type, TensorType)
+    }
 
     def count(expr: Expr, cost: int, size: int) -> None:
         if expr.operands and expr not in fixed and not isinstance(expr, Control):
@@ -125,12 +129,15 @@ def _work(mod: Module, feeds: Mapping[str, Value]) -> tuple[Counter[Hashable], C
     def observe(expr: Expr, operands: Sequence[Value], value: Value, seconds: float) -> None:
         count(expr, observed_cost(expr, operands, value).flops, value.nbytes if isinstance(value, np.ndarray) else 0)
 
-    settled = all(isinstance(dim, int) for shape in shapes.values() for dim in shape)
-    if settled and not any(isinstance(expr, Control) for expr in exprs):
+    if None not in shapes.values() and not any(isinstance(expr, Control) for expr in exprs):
         for expr in exprs:
-            if isinstance(expr, Call) or expr in shapes:
-                size = math.prod(map(int, shapes[expr])) * expr.dtype.itemsize if expr in shapes else 0  # type: ignore[arg-type]
-                count(expr, estimated_cost(expr, sizes).flops, size)
+            shape = shapes.get(expr)
+            if isinstance(expr, Call) or shape is not None:
+                count(
+                    expr,
+                    estimated_cost(expr, sizes).flops,
+                    0 if shape is None else math.prod(shape) * expr.dtype.itemsize,
+                )
     else:
         run_whole_calls(mod, feeds, observe)
     return flops, activations
@@ -165,14 +172,10 @@ def _line_name(row: ProfileRow, _: int | None) -> str:
     return f"{location.file}:{location.line}" if location else "(no line)"
 
 
-def _op_name(row: ProfileRow, _: int | None) -> str:
-    return (row.span.origins[0].op_type if row.span and row.span.origins else "") or row.expr.label
-
-
 _GROUP_NAMES: dict[str, Callable[[ProfileRow, int | None], str]] = {
     "module": _module_name,
     "line": _line_name,
-    "op": _op_name,
+    "op": lambda row, _: op_type_of(row.expr),
 }
 
 

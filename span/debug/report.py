@@ -15,6 +15,9 @@ Verdict: TypeAlias = Literal["equal", "rounding", "fault", "affected"]
 class Row:
     """A tensor of the first model, and the one that stands for it in the second or in the framework.
 
+    Where a fault may lie in any of several nodes, as when the other model fuses them, its span has the
+    origins of them all, the likeliest first.
+
     The four errors compare the two runs, so they hold all that built up on the way. `added_error` is
     this layer's share: the root-mean-square error, relative to the tensor's, when its inputs are equal.
     """

@@ -5,13 +5,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from span.errors import InputError, MissingShapeError, SpanError, UsageError
+from span.errors import InputError, MissingShapeError, UsageError
 from span.formats import detect_format, load
-from span.ir.dims import UNKNOWN, DimLike, symbols_in
+from span.ir.dims import UNKNOWN, Dim, DimLike
+from span.ir.dtypes import DTypeLike
 from span.ir.spans import Origin
 from span.ir.types import TensorType
 from span.ir.values import Value
@@ -28,6 +27,15 @@ _FRAMEWORK_OF_PACKAGE = {
 }
 _PYTORCH_ONLY = ("input_infos", "example_inputs", "dynamic_shapes")
 _BY_INPUT = ("shape", "dtype", "constants")
+
+
+class _InputType(NamedTuple):
+    shape: Sequence[DimLike]
+    dtype: DTypeLike
+
+
+# By name, or by position where there is none, in order.
+_InputTypes: TypeAlias = Mapping[Any, _InputType]
 
 
 @dataclass
@@ -66,87 +74,81 @@ def open_sources(models: Sequence[Any], options: Mapping[str, Any], inputs: Any)
 
     A model that does not state an input's shape takes it from `inputs`, or from the other model.
     """
-    refusals: dict[tuple[str, Any], list[SpanError]] = {}
-    opened: dict[int, Source] = {}
-    waiting = []
-    for index, model in enumerate(models):
+    openers = [_Opener(_unwrapped(model), options, inputs, shared=len(models) > 1) for model in models]
+    opened: dict[_Opener, Source] = {}
+    for opener in openers:
         try:
-            opened[index] = _open(model, options, _given_shapes(inputs), inputs, refusals, shared=len(models) > 1)
-        except MissingShapeError as error:
-            waiting.append((index, error))
-    for index, error in waiting:
-        if not opened:
-            raise error
-        shapes = _declared_shapes(next(iter(opened.values())).mod)
-        opened[index] = _open(models[index], options, shapes, inputs, refusals, shared=True)
-    importable = sum(not isinstance(_unwrapped(model), Module) for model in models)
-    if options and not importable:
+            opened[opener] = opener.open(_given_types(inputs))
+        except MissingShapeError:
+            if opener is openers[-1] and not opened:
+                raise
+    known = _declared_types(next(iter(opened.values())).mod)
+    sources = [opened.get(opener) or opener.open(known) for opener in openers]
+    importing = [opener for opener in openers if not isinstance(opener.model, Module)]
+    if options and not importing:
         raise UsageError(f"a Module is imported already, so the option {next(iter(options))!r} has no use")
-    for errors in refusals.values():
-        if len(errors) >= importable:
-            raise errors[0]
-    return [opened[index] for index in range(len(models))]
+    for option, error in importing[0].refused.items() if importing else ():
+        if option in importing[-1].refused:
+            raise error
+    return sources
 
 
-def _open(
-    model: Any,
-    options: Mapping[str, Any],
-    shapes: Mapping[str | int, tuple[Sequence[DimLike], Any]],
-    inputs: Any,
-    refusals: dict[tuple[str, Any], list[SpanError]],
-    *,
-    shared: bool,
-) -> Source:
-    model = _unwrapped(model)
-    if isinstance(model, Module):
-        return Source(model, None, model, {})
-    framework = _framework_of(model)
-    chosen = {name: dict(value) if name in _BY_INPUT else value for name, value in options.items() if value is not None}
-    if framework == "pytorch" and _needs_examples(model) and inputs is not None:
-        chosen.setdefault("example_inputs", inputs)
-    refused: dict[tuple[str, Any], SpanError] = {}
-    if shared and framework != "pytorch":
-        for option in chosen.keys() & _PYTORCH_ONLY:
-            refused[option, None] = UsageError(f"only a PyTorch model takes the option {option!r}")
-            del chosen[option]
-    while True:
-        try:
-            mod = _import(model, framework, chosen)
-        except MissingShapeError as error:
-            position = len(chosen.get("shape", ()))
-            found = shapes.get(error.name) or shapes.get(position)
-            if found is None or error.name in chosen.get("shape", ()):
-                raise
-            chosen.setdefault("shape", {})[error.name] = found[0]
-            if framework == "pytorch":
-                chosen.setdefault("dtype", {}).setdefault(error.name, found[1])
-        except UsageError as error:
-            if not shared or (option := _refused_option(error, chosen)) is None:
-                raise
-            refused[option] = error
+class _Opener:
+    """Where the keywords are `shared` with another model, it drops each that its importer refuses by name."""
+
+    def __init__(self, model: Any, options: Mapping[str, Any], inputs: Any, *, shared: bool) -> None:
+        self.model = model
+        self.refused: dict[tuple[str, Any], UsageError] = {}
+        self._framework = None if isinstance(model, Module) else _framework_of(model)
+        self._options = {name: value for name, value in options.items() if value is not None}
+        self._shared = shared
+        if self._framework != "pytorch" and shared:
+            for option in self._options.keys() & _PYTORCH_ONLY:
+                self.refused[option, None] = UsageError(f"only a PyTorch model takes the option {option!r}")
+                del self._options[option]
+        elif self._framework == "pytorch" and _needs_examples(model) and inputs is not None:
+            self._options.setdefault("example_inputs", inputs)
+
+    def open(self, known: _InputTypes) -> Source:
+        """An input that lacks a shape gets the `known` one of its name, or else the next in order."""
+        if self._framework is None:
+            return Source(self.model, None, self.model, {})
+        in_order = iter(known.values())
+        while True:
+            try:
+                mod = _import(self.model, self._framework, self._options)
+                return Source(self.model, self._framework, mod, self._options)
+            except MissingShapeError as error:
+                following = next(in_order, None)
+                found = known.get(error.name, following)
+                if found is None or error.name in self._options.get("shape", ()):
+                    raise
+                self._options["shape"] = {**self._options.get("shape", {}), error.name: found.shape}
+                if self._framework == "pytorch":
+                    self._options["dtype"] = {error.name: found.dtype, **self._options.get("dtype", {})}
+            except UsageError as error:
+                if not self._shared or not self._drop_refused(error):
+                    raise
+
+    def _drop_refused(self, error: UsageError) -> bool:
+        """Drop the keyword, or the name within one, that the error is about."""
+        message, options = error.message, self._options
+        keys = [
+            (option, key)
+            for option in (*_BY_INPUT, "outputs")
+            for key in options.get(option, ())
+            if repr(key) in message
+        ]
+        if keys:
+            option, key = min(keys, key=lambda entry: (message.index(repr(entry[1])), entry[0] not in message))
+            kept = [other for other in options[option] if other != key]
+            options[option] = kept if option == "outputs" else {other: options[option][other] for other in kept}
         else:
-            for option, reason in refused.items():
-                refusals.setdefault(option, []).append(reason)
-            return Source(model, framework, mod, chosen)
-
-
-def _refused_option(error: SpanError, chosen: dict[str, Any]) -> tuple[str, Any] | None:
-    """Takes from `chosen` the keyword, or the name within one, that the error is about."""
-    message = error.message
-    inner = [(option, key) for option in (*_BY_INPUT, "outputs") for key in chosen.get(option, ())]
-    named = [(message.index(repr(key)), option, key) for option, key in inner if repr(key) in message]
-    if named:
-        _, option, key = min(named, key=lambda entry: (entry[0], entry[1] not in message))
-        kept = [other for other in chosen[option] if other != key]
-        chosen[option] = kept if option == "outputs" else {other: chosen[option][other] for other in kept}
-        if not kept:
-            del chosen[option]
-        return option, key
-    for option in chosen:
-        if option in message and option not in _BY_INPUT:
-            del chosen[option]
-            return option, None
-    return None
+            option, key = next((name for name in options if name in message and name not in _BY_INPUT), ""), None
+        if option and (key is None or not options[option]):
+            del options[option]
+        self.refused[option, key] = error
+        return bool(option)
 
 
 def _import(model: Any, framework: str, options: Mapping[str, Any]) -> Module:
@@ -186,20 +188,17 @@ def _needs_examples(model: Any) -> bool:
     return "Module" in classes and "ScriptModule" not in classes
 
 
-def _given_shapes(inputs: Any) -> dict[str | int, tuple[Sequence[DimLike], Any]]:
-    values = list(inputs.values()) if isinstance(inputs, Mapping) else () if inputs is None else inputs
-    if not isinstance(values, list | tuple):
+def _given_types(inputs: Any) -> _InputTypes:
+    if inputs is not None and not isinstance(inputs, list | tuple | Mapping):
         raise InputError(f"expected the inputs as a list or a dict, got {type(inputs).__name__}")
-    types = [
-        (tuple(np.shape(value)), str(getattr(value, "dtype", "float32")).removeprefix("torch.")) for value in values
-    ]
-    return {**dict(enumerate(types)), **dict(zip(inputs if isinstance(inputs, Mapping) else (), types, strict=False))}
+    named = inputs.items() if isinstance(inputs, Mapping) else enumerate(inputs or ())
+    arrays = {name: value for name, value in named if hasattr(value, "shape")}
+    return {name: _InputType(tuple(x.shape), str(x.dtype).removeprefix("torch.")) for name, x in arrays.items()}
 
 
-def _declared_shapes(mod: Module) -> dict[str | int, tuple[Sequence[DimLike], Any]]:
+def _declared_types(mod: Module) -> _InputTypes:
+    def spelled(dim: Dim) -> DimLike:
+        return dim if isinstance(dim, int) else None if dim is UNKNOWN else str(dim)
+
     tensors = {name: type_ for name, type_ in mod.inputs.items() if isinstance(type_, TensorType)}
-    types = [
-        ([None if dim is UNKNOWN else str(dim) if symbols_in(dim) else dim for dim in type_.shape], type_.dtype)
-        for type_ in tensors.values()
-    ]
-    return {**dict(enumerate(types)), **dict(zip(tensors, types, strict=True))}
+    return {name: _InputType(list(map(spelled, type_.shape)), type_.dtype) for name, type_ in tensors.items()}

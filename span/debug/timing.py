@@ -1,7 +1,6 @@
 """Timing each kernel of a run, and saying which expression it served."""
 
 import json
-import re
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from span.backends.executor import create_executor
 from span.costs import estimated_cost
 from span.debug.calls import arguments_of
-from span.debug.nodes import fixed_exprs
+from span.debug.nodes import before_fusion, fixed_exprs
 from span.errors import UsageError
 from span.ir.expr import Call, Expr
 from span.ir.values import Value
@@ -21,8 +20,6 @@ _OBSERVABLE = ("numpy", "torch")
 _KERNEL_SUFFIX = "_kernel_time"
 # Their time is that of the kernels inside them.
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
-# What onnxruntime adds to the name of a node or of its result when it replaces the node.
-_RENAMING = re.compile(r"^fused |(_bn|_mul)?_nchwc(_token_\d+)?$|(/\w+Fusion/?)?(_token_\d+)?$")
 
 
 class Timed(NamedTuple):
@@ -124,7 +121,7 @@ def _fused_kernels(written: Any, optimized: Any, exprs: Mapping[str, Expr]) -> d
     named = {node.name: node for node in written.node}
     ends = {}
     for kernel in optimized.node:
-        stem = _RENAMING.sub("", kernel.name)
+        stem = before_fusion(kernel.name)
         found = [*(producers.get(output) for output in kernel.output), named.get(stem), producers.get(stem)]
         if not kernel.op_type.startswith("Reorder") and (end := next(filter(None, found), None)) is not None:
             ends[kernel.name] = kernel.op_type, end

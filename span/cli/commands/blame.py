@@ -13,6 +13,7 @@ from span.cli.output import FINDING, echo_json, json_option
 from span.cli.places import described
 from span.errors import counted
 from span.formats import detect_format
+from span.ir.spans import is_library_file
 from span.quoting import printable
 
 
@@ -65,8 +66,6 @@ def _echo_node(result: span.Expr, lines: Sequence[str], *, with_stack: bool) -> 
     click.echo(f"\n{described(result.span, result.label, '    ')}")
     origins = result.span.origins if result.span else ()
     if with_stack and (located := next((origin for origin in origins if origin.location), None)):
-        from span.ir.spans import is_library_file
-
         own = [frame for frame in located.frames if not is_library_file(frame.file)]
         for frame in reversed(own[:-1]):
             click.echo(f"  called from {frame}" + (f"\n    {frame.text}" if frame.text else ""))

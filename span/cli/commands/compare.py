@@ -122,7 +122,11 @@ def _echo_fault(fault: Row, *, two_models: bool) -> None:
         else [("at", fault.span, fault.expr)]
     )
     for label, place, expr in sides:
-        click.echo(f"  {label:<5}  {described(place, expr.label if expr else '', ' ' * 11)}")
+        own = expr.span if expr else place
+        click.echo(f"  {label:<5}  {described(own, expr.label if expr else '', ' ' * 11)}")
+        for further in place.parts[1:] if place and place is not own else ():
+            assert isinstance(further, span.Span)
+            click.echo(f"         or {further.describe()}")
     if math.isfinite(fault.max_abs_error):
         absolute, relative, cosine, sqnr = _figures(fault)
         click.echo(f"  error  {absolute} at most, {relative} of the largest value; cosine {cosine}; SQNR {sqnr} dB")

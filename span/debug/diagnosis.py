@@ -1,6 +1,7 @@
-"""Saying what differs at a fault: the op, an attribute or a weight."""
+"""Saying which nodes a fault lies in, and what differs there: the op, an attribute or a weight."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,24 +17,76 @@ from span.text.syntax import format_attribute
 
 # Attributes that differ between two right models, wherever their layouts do.
 _OF_LAYOUT = frozenset({"channels_last", "axis", "axes", "perm"})
+_AFFINE = frozenset({"add", "subtract", "multiply", "divide"})
 _LONGEST_SHOWN = 6
+_MOST_SUSPECTS = 12
 
 
-def explanation(pairing: Pairing, fault: Pair) -> str:
-    """Each difference is given as "the first model's against the second's"."""
-    sides = [(fault.partner, pairing.leader), (fault.step, pairing.follower)]
+class Fault(NamedTuple):
+    """The suspects in the first and the second model are the steps since the two last agreed, the likeliest first."""
+
+    pair: Pair
+    suspects: Sequence[Step]
+    other_suspects: Sequence[Step]
+
+
+def diagnose(pairing: Pairing, pair: Pair) -> Fault:
+    """Also sets the pair's note, in which each difference is the first model's against the second's."""
+    leading, following = _suspects(pairing, pair.partner), _suspects(pairing, pair.step)
+    folded = _is_affine(pair.step) != _is_affine(pair.partner) and _unfolded(pairing, pair, leading, following)
+    sides = [(leading, pairing.leader), (following, pairing.follower)]
     (a, trace_a), (b, trace_b) = sides[::-1] if pairing.swapped else sides
-    found = list(_differences(a, trace_a, b, trace_b))
-    if fault.layout is None and a.shape != b.shape:
-        found.append(f"shape {format_shape(a.shape)} against {format_shape(b.shape)}")
-    elif pairing.is_paired(fault.step) and pairing.leader_root(fault.step) is fault.partner.root:
+    found = list(_differences(a[0], b[0]))
+    if not folded:
+        found += _weights(a[0], trace_a, b[0], trace_b)
+    elif not found:
+        found.append("the weights differ, even allowing for the scaling that one side folds into them")
+    if pair.layout is None and a[0].shape != b[0].shape:
+        found.append(f"shape {format_shape(a[0].shape)} against {format_shape(b[0].shape)}")
+    elif pairing.is_paired(pair.step) and pairing.leader_root(pair.step) is pair.partner.root:
         found.append("the same elements in another order")
-    elif a.fingerprint and b.fingerprint and not np.isfinite(fault.added.max_abs):
+    elif pair.layout is not None and not np.isfinite(pair.added.max_abs):
         found.append("only one side has NaN or Inf")
-    return "; ".join(found)
+    pair.note = "; ".join(found)
+    return Fault(pair, a, b)
 
 
-def _differences(a: Step, trace_a: Trace, b: Step, trace_b: Trace) -> Iterator[str]:
+def _suspects(pairing: Pairing, step: Step) -> list[Step]:
+    region = [step] if pairing.is_paired(step) else pairing.region(step, _MOST_SUSPECTS)
+    earlier = [other for other in reversed(region[:-1]) if not other.moves and other.operands]
+    return [step, *earlier] if len(region) <= _MOST_SUSPECTS else [step]
+
+
+def _is_affine(step: Step) -> bool:
+    return step.label in _AFFINE and sum(operand.varies for operand in step.operands) == 1
+
+
+def _unfolded(pairing: Pairing, pair: Pair, leading: list[Step], following: list[Step]) -> bool:
+    """Where one side scales a layer's result and the other has folded that in, put the layer first if it is to blame.
+
+    A wrong scaling could only make each channel a multiple of the other side's.
+    """
+    scaled, whole = (following, pair.partner) if _is_affine(pair.step) else (leading, pair.step)
+    layer = next((step for step in scaled if not _is_affine(step)), None)
+    if layer is None or layer.label != whole.label or pair.layout is None:
+        return False
+    if _proportional(pairing.value(pair.step), pair.layout.apply(pairing.leader.values[pair.partner])):
+        return False
+    scaled.insert(0, scaled.pop(scaled.index(layer)))
+    return True
+
+
+def _proportional(a: Array, b: Array) -> bool:
+    """Whether, along some axis, each slice of `a` is a multiple of that of `b`, plus a constant."""
+    for axis in range(a.ndim):
+        x, y = (np.moveaxis(side, axis, 0).reshape(a.shape[axis], -1).astype(np.float64) for side in (a, b))
+        x, y = x - x.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
+        if x.shape[1] > 2 and np.allclose((x * y).sum(1) ** 2, (x * x).sum(1) * (y * y).sum(1), 1e-9, 0):
+            return True
+    return False
+
+
+def _differences(a: Step, b: Step) -> Iterator[str]:
     whole_a, whole_b = a.expr, b.expr
     if isinstance(whole_a, Call) and isinstance(whole_b, Call) and whole_a.op is whole_b.op:
         yield from _attributes(whole_a, whole_b, a.shape == b.shape)
@@ -41,6 +94,9 @@ def _differences(a: Step, trace_a: Trace, b: Step, trace_b: Trace) -> Iterator[s
         yield f"op {whole_a.label} against {whole_b.label}"
     elif isinstance(a.operation, Call) and isinstance(b.operation, Call):
         yield from _attributes(a.operation, b.operation, a.shape == b.shape)
+
+
+def _weights(a: Step, trace_a: Trace, b: Step, trace_b: Trace) -> Iterator[str]:
     weights_a, weights_b = ([operand for operand in step.operands if not operand.varies] for step in (a, b))
     for one, other in zip(weights_a, weights_b, strict=False) if a.label == b.label else ():
         if text := _values(trace_a.values[one], trace_b.values[other], of_layout=a.moves and a.shape != b.shape):
