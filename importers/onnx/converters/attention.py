@@ -46,7 +46,7 @@ def _for_each_head(x: Expr, query: Expr) -> Expr:
 def _refuse_if_set(**options: object) -> None:
     for name, value in options.items():
         if value:
-            raise Unsupported(f"its {name} is not supported")
+            raise Unsupported(f"this setting of {name} is not supported")
 
 
 @converter("Attention", since=23)
@@ -127,7 +127,7 @@ def _self_attention(
     return [y, ops.stack([key, value])] if node.wants(1) else [y]
 
 
-# These matter only along with `do_rotary` and `past_present_share_buffer`, which are refused.
+# This attribute, and `past_length`, matter only along with settings that are refused.
 @converter("com.microsoft::Attention", since=1, ignored=["rotary_embedding_dim"])
 def projecting_attention(
     x: Expr,
@@ -239,7 +239,12 @@ def rotary_embedding(
     return _merge_heads(y) if x.rank == 3 else y
 
 
-@converter("com.microsoft::GroupQueryAttention", since=1)
+# These matter only along with what is refused.
+@converter(
+    "com.microsoft::GroupQueryAttention",
+    since=1,
+    ignored=["k_norm_epsilon", "kv_cache_bit_width", "q_norm_epsilon", "qk_norm_epsilon"],
+)
 def group_query_attention(
     query: Expr,
     key: Expr | None,
@@ -262,9 +267,16 @@ def group_query_attention(
     scale: float = 0.0,
     smooth_softmax: int = -1,
     softcap: float = 0.0,
+    causal: int = 1,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    qk_output: int = 0,
+    sliding_window_cache: int = 0,
 ) -> list[Expr]:
     """The cache may be longer than what it holds: each sequence's new keys go after its own last one."""
-    _refuse_if_set(quantised_or_normalised_cache=rest)
+    _refuse_if_set(causal=causal != 1, qk_output=qk_output, sliding_window_cache=sliding_window_cache)
+    if rest or {k_quant_type, v_quant_type} != {"NONE"}:
+        raise Unsupported("a quantised cache, normalised queries and keys, and ragged queries are not supported")
     if key is None or value is None:
         query, key, value = ops.split(
             _split_heads(query, num_heads + 2 * kv_num_heads), [num_heads, kv_num_heads, kv_num_heads], 1
