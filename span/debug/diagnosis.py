@@ -18,6 +18,7 @@ from span.text.syntax import format_attribute
 # Attributes that differ between two right models, wherever their layouts do.
 _OF_LAYOUT = frozenset({"channels_last", "axis", "axes", "perm"})
 _AFFINE = frozenset({"add", "subtract", "multiply", "divide"})
+_RESHAPES = frozenset({"reshape", "squeeze", "expand_dims"})
 _LONGEST_SHOWN = 6
 _MOST_SUSPECTS = 12
 
@@ -33,6 +34,9 @@ class Fault(NamedTuple):
 def diagnose(pairing: Pairing, pair: Pair) -> Fault:
     """Also sets the pair's note, in which each difference is the first model's against the second's."""
     leading, following = _suspects(pairing, pair.partner), _suspects(pairing, pair.step)
+    reordered = pairing.is_paired(pair.step) and pairing.leader_root(pair.step) is pair.partner.root
+    if reordered and pair.layout is not None:
+        leading, following = _reorderers(pair.partner), _reorderers(pair.step)
     folded = _is_affine(pair.step) != _is_affine(pair.partner) and _unfolded(pairing, pair, leading, following)
     sides = [(leading, pairing.leader), (following, pairing.follower)]
     (a, trace_a), (b, trace_b) = sides[::-1] if pairing.swapped else sides
@@ -43,7 +47,7 @@ def diagnose(pairing: Pairing, pair: Pair) -> Fault:
         found.append("the weights differ, even allowing for the scaling that one side folds into them")
     if pair.layout is None and a[0].shape != b[0].shape:
         found.append(f"shape {format_shape(a[0].shape)} against {format_shape(b[0].shape)}")
-    elif pairing.is_paired(pair.step) and pairing.leader_root(pair.step) is pair.partner.root:
+    elif reordered:
         found.append("the same elements in another order")
     elif pair.layout is not None and not np.isfinite(pair.added.max_abs):
         found.append("only one side has NaN or Inf")
@@ -55,6 +59,14 @@ def _suspects(pairing: Pairing, step: Step) -> list[Step]:
     region = [step] if pairing.is_paired(step) else pairing.region(step, _MOST_SUSPECTS)
     earlier = [other for other in reversed(region[:-1]) if not other.moves and other.operands]
     return [step, *earlier] if len(region) <= _MOST_SUSPECTS else [step]
+
+
+def _reorderers(step: Step) -> list[Step]:
+    """A reshape keeps the order of the elements, so the step before it that changed the order comes first."""
+    source = step
+    while source.label in _RESHAPES:
+        source = source.operands[0]
+    return [source, step] if source.moves and source is not step else [step]
 
 
 def _is_affine(step: Step) -> bool:

@@ -78,15 +78,17 @@ class FaultFinder:
         value = pairing.value(step)
         if len(region) > _LARGEST_REGION or not is_numeric(value):
             return None
-        nearby = dict.fromkeys([*pairing.onward(pairing.anchors(region)), *pairing.namesakes(step)])
-        partners = [
-            partner
-            for partner in nearby
-            if partner.fingerprint and partner.fingerprint.size == value.size and not pairing.is_paired(partner)
-        ]
-        partners.sort(key=lambda partner: (-kinship(partner.expr, step.expr), partner.label != step.label))
+        anchors = pairing.anchors(region)
+        nearby = filter(pairing.is_free, dict.fromkeys([*pairing.onward(anchors), *pairing.namesakes(step)]))
+        ranked = sorted(nearby, key=lambda partner: (-kinship(partner.expr, step.expr), partner.label != step.label))
+        # An op that should not be there at all is repaired by its own operand's partner.
+        skipping = [pairing.leader_root(operand) for operand in step.operands if pairing.is_paired(operand)]
+        partners, operands = (
+            [one for one in steps if one.fingerprint and one.fingerprint.size == value.size]
+            for steps in (ranked, skipping)
+        )
         best, most = None, 0
-        for partner, layout, repaired in self._stand_ins(value, partners[:_CANDIDATES]):
+        for partner, layout, repaired in self._stand_ins(value, [*partners[:_CANDIDATES], *operands]):
             if (gain := self._gain(step, repaired, partner)) > most:
                 best, most = (partner, layout), gain
             if most >= _DECISIVE_GAIN:

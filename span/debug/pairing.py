@@ -79,6 +79,13 @@ class Pairing:
         """Whether the elements of a step, of either model, were found in the other."""
         return step in self.pairs or step.root in self.pairs or bool(self._claimed.get(step.root))
 
+    def is_free(self, partner: Step) -> bool:
+        """Whether a leader's step computes something and is in no pair, though it may repeat a value that is."""
+        claims = self._claimed.get(partner.root, ())
+        if partner.root is partner:
+            return not claims
+        return bool(claims) and not partner.moves and all(self.pairs[step].partner is not partner for step in claims)
+
     def vouches(self, pair: Pair) -> bool:
         """Whether the pair speaks for the steps before it. One that repeats an earlier value, as x + 0 does, cannot."""
         first = all(step.index >= pair.step.index for step in self._claimed[pair.partner.root])
@@ -178,7 +185,7 @@ class Pairing:
                 if onward and user not in seen and len(reached) < _REACH:
                     seen.add(user)
                     reached.append(user)
-        return [step for step in reached[len(anchors) :] if step.root is step and self.can_pair(step)]
+        return [step for step in reached[len(anchors) :] if self.is_free(step) and self.can_pair(step)]
 
     def namesakes(self, step: Step) -> list[Step]:
         """The leader's results for the source nodes that `step` stands for."""
