@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The version that the figures in the docs were measured with; setup.cfg gives the supported range.
 TORCH ?= torch==2.13.0
+BIOME ?= @biomejs/biome@2.6.11
 WORKERS ?= 2
 
 export ORT_DISABLE_TELEMETRY := 1
@@ -25,6 +26,7 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@if command -v npx >/dev/null; then npx --yes $(BIOME) ci --colors=off; else echo "no npx: the explorer's script is not linted"; fi
 
 test: lint
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile

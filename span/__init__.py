@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from span.debug.comparison import compare
     from span.debug.numerics import check_numerics
     from span.debug.profiling import profile
+    from span.explorer.page import explore
     from span.partition.tensorrt import partition_for_tensorrt
     from span.passes.extraction import extract
     from span.passes.pipeline import optimize
@@ -48,6 +49,7 @@ _LAZY = {
     "ParseError": "span.text.tokens",
     "check_numerics": "span.debug.numerics",
     "compare": "span.debug.comparison",
+    "explore": "span.explorer.page",
     "extract": "span.passes.extraction",
     "optimize": "span.passes.pipeline",
     "parse": "span.text.parser",
@@ -101,6 +103,7 @@ __all__ = [
     "compare",
     "const",
     "create_executor",
+    "explore",
     "extract",
     "legalize",
     "load",

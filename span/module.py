@@ -136,6 +136,11 @@ class Module:
     def __str__(self) -> str:
         return self.astext()
 
+    def _repr_html_(self) -> str:
+        from span.text.highlight import as_html
+
+        return as_html(self.astext())
+
     def __repr__(self) -> str:
         return f"<Module {self.inputs} -> {self.outputs}>"
 

@@ -1,5 +1,6 @@
 """What every target shares: naming and checking inputs, and carrying state from call to call."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -59,6 +60,10 @@ class Executor:
         self._device = device
         self._target = get_target(target, device)
         self._options = options
+        try:
+            inspect.signature(self._target.compile).bind(None, kind=kind, device=device, **options)
+        except TypeError as error:
+            raise UsageError(f"the {target} target's compile function {error}") from None
 
     def evaluate(self, func: Function | None = None) -> CompiledModule:
         """Compile `func`, or the module's main function."""

@@ -65,7 +65,9 @@ def cli() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Together these two keep TensorFlow's start-up log off the terminal.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

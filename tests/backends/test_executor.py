@@ -64,6 +64,7 @@ def test_an_unknown_kind_target_or_device_is_refused():
         ({"kind": "jit"}, '"graph" or "vm"'),
         ({"kind": "vm", "target": "fpga"}, "no target 'fpga'; choose from .*numpy"),
         ({"kind": "vm", "device": "cuda"}, "runs on cpu, not on 'cuda'"),
+        ({"kind": "vm", "threads": 2}, "unexpected keyword argument 'threads'"),
     ]:
         with pytest.raises(span.UsageError, match=message):
             span.create_executor(**arguments)

@@ -95,7 +95,7 @@ class SpanWriter:
     def _short_name(self, file: str) -> str | None:
         """None for a library's file whose short name would pass for the model's own code."""
         if file not in self._files:
-            short = _relative_name(file)
+            short = relative_name(file)
             self._files[file] = None if is_library_file(file) and not is_library_file(short) else short
         return self._files[file]
 
@@ -111,7 +111,7 @@ def _without_empty(record: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in record.items() if value}
 
 
-def _relative_name(file: str) -> str:
+def relative_name(file: str) -> str:
     """A path from the current folder; for a file outside it, its path within its package, or its base name."""
     name = file.replace("\\", "/")
     if installed := _INSTALLED.fullmatch(name):

@@ -8,6 +8,7 @@ import click
 import span
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_json, echo_table, json_option, progress
+from span.cli.pages import Page, page_options
 from span.cli.saving import write_module
 from span.errors import counted
 from span.quoting import printable
@@ -16,9 +17,10 @@ from span.quoting import printable
 @click.command("optimize")
 @model_argument
 @click.option("-o", "destination", type=click.Path(path_type=Path), metavar="FILE", help="A .span, .onnx or .txt file.")
+@page_options(help="Also write the explorer's page, with the model before and after.")
 @json_option
 @importer_options
-def command(model: Path, destination: Path | None, as_json: bool, importing: Importing) -> None:
+def command(model: Path, destination: Path | None, page: Page, as_json: bool, importing: Importing) -> None:
     """Simplify a model, and report what changed."""
     from span.passes.pipeline import optimize
 
@@ -28,6 +30,7 @@ def command(model: Path, destination: Path | None, as_json: bool, importing: Imp
         optimized = optimize(mod, report=lambda change: changes[change.name].update(change.ops))
     if destination is not None:
         write_module(optimized, destination)
+    page.write(optimized, model, before=mod)
     passes = {name: {op: count for op, count in sorted(ops.items()) if count} for name, ops in changes.items()}
     before, after = _size(mod), _size(optimized)
     if as_json:

@@ -12,6 +12,7 @@ import click
 import span
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_json, echo_table, json_option, progress
+from span.cli.pages import Page, page_options
 from span.cli.saving import write_module
 from span.errors import UsageError, counted
 from span.ir.visit import local_exprs
@@ -41,6 +42,7 @@ _MODULE_ENDINGS = (".span", ".onnx", ".txt")
     metavar="PATH",
     help="A folder for each region's ONNX, or a .span, .onnx or .txt file for the whole.",
 )
+@page_options()
 @json_option
 @importer_options
 def command(
@@ -48,6 +50,7 @@ def command(
     rules: Literal["conservative", "permissive"],
     show_all: bool,
     destination: Path | None,
+    page: Page,
     as_json: bool,
     importing: Importing,
 ) -> None:
@@ -56,6 +59,7 @@ def command(
     with progress("partitioning"):
         partition = span.partition_for_tensorrt(mod, rules)
         files = [] if destination is None else _write(partition, destination)
+    page.write(mod, model, overlays=[partition])
     if as_json:
         echo_json({"rules": rules, **_report(partition), "files": list(map(str, files))})
         return

@@ -1,0 +1,50 @@
+"""`span explore`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+import span
+from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
+from span.cli.output import progress
+from span.cli.pages import Page, page_options
+
+
+@click.command("explore")
+@model_argument
+@page_options("-o", "The page to write. By default the model's name with .html, in the current folder.")
+@click.option("--optimize", is_flag=True, help="Show the model before and after optimising.")
+@click.option("--profile", is_flag=True, help="Add an overlay of time.")
+@click.option("--numerics", is_flag=True, help="Add an overlay of NaN, Inf and what float16 could not hold.")
+@click.option("--tensorrt", is_flag=True, help="Add an overlay of TensorRT's regions and refusals.")
+@input_options
+@target_option
+@device_option
+@importer_options
+def command(
+    model: Path,
+    page: Page,
+    optimize: bool,
+    profile: bool,
+    numerics: bool,
+    tensorrt: bool,
+    inputs: dict[str, Any],
+    seed: int,
+    target: str,
+    device: str,
+    importing: Importing,
+) -> None:
+    """Write a page that shows a model's modules, source, IR and graph side by side."""
+    # Unsupported ops are among the things to look at, so by default they do not stop the import.
+    imported = importing.load(model, unsupported=importing.keywords.get("unsupported", "opaque"))
+    with progress("analysing"):
+        mod = span.optimize(imported) if optimize else imported
+        overlays = [
+            *([span.profile(mod, inputs, target, device, seed=seed)] if profile else []),
+            *([span.check_numerics(mod, inputs, "float16", seed=seed)] if numerics else []),
+            *([span.partition_for_tensorrt(mod)] if tensorrt else []),
+        ]
+    page = replace(page, path=page.path or Path(f"{model.resolve().stem}.html"))
+    page.write(mod, model, overlays=overlays, before=imported if optimize else None)
