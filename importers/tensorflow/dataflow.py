@@ -138,7 +138,8 @@ class _Nesting:
         for merge, (selector, _) in self._joins.items():
             named = _MERGE_NAME.fullmatch(merge.name)
             groups[(selector, merge.instance, named[1]) if named and named[1] in conds else merge].append(merge)
-        return groups.values()
+        # The first names the If, so it should be one that gives a value.
+        return (sorted(group, key=lambda merge: "/branch_executed/" in merge.name) for group in groups.values())
 
     def _collect(
         self, roots: Iterable[Node], guard: _Guard | None, active: _Guards, outside: list[Tensor]

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 
 from importers.tensorflow.graph import Graph, split_name
@@ -77,7 +77,7 @@ class _Survey:
     def needing_more_than(self, fed: Sequence[Tensor]) -> set[str]:
         """The nodes that depend on an input which is not among `fed`, such as the labels."""
         given = {(tensor.node.name, tensor.port) for tensor in fed}
-        return self._downstream(
+        readers = (
             reader
             for source in self._sources
             if self._ops[source] != "PlaceholderWithDefault"
@@ -85,6 +85,7 @@ class _Survey:
             for tensor in map(split_name, self._protos[reader].input)
             if tensor[0] == source and tensor not in given
         )
+        return self._downstream(readers, barred={name for name, _ in given})
 
     def _housekeeping(self) -> set[str]:
         idle = {op for op in set(self._ops.values()) if _HOUSEKEEPING.match(op) or _TRAINS.match(op)}
@@ -120,11 +121,11 @@ class _Survey:
     def _reader_ops(self, name: str) -> set[str]:
         return {self._ops[reader] for reader in self._readers.get(name, ())}
 
-    def _downstream(self, start: Iterable[str]) -> set[str]:
+    def _downstream(self, start: Iterable[str], barred: Container[str] = ()) -> set[str]:
         reached: set[str] = set()
         pending = list(start)
         while pending:
-            if (name := pending.pop()) not in reached:
+            if (name := pending.pop()) not in reached and name not in barred:
                 reached.add(name)
                 pending += self._readers.get(name, ())
         return reached

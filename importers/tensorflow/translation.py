@@ -85,7 +85,7 @@ class Translation:
 
     def _forward(self, node: Node) -> list[Any]:
         values = [self._value(tensor) if port in node.wanted else None for port, tensor in enumerate(node.inputs)]
-        joins = node.op_type in DATAFLOW_OPS and node.inputs[0].node.blocks
+        joins = node.op_type in DATAFLOW_OPS and len(values) == 1 and node.inputs[0].node.blocks
         if joins and isinstance(field := expr_of(values[0]), TupleGetItem):
             # A Merge or an Exit takes its field anew, so that each result carries its own node's name.
             return [with_expr(values[0], TupleGetItem(field.tuple_value, field.index))]

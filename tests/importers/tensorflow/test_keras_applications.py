@@ -56,8 +56,10 @@ def calibrate(model, x):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_application(family, tmp_path):
     keras.utils.set_random_seed(0)
-    model = getattr(keras.applications, family)(weights=None, include_top=False, input_shape=(75, 81, 3))
-    x = sample(3, 75, 81, 3, low=0, high=255)
+    # On a smaller image, Inception's last layers have one pixel each to take their statistics from.
+    image = (139, 147, 3) if family == "InceptionV3" else (75, 81, 3)
+    model = getattr(keras.applications, family)(weights=None, include_top=False, input_shape=image)
+    x = sample(3, *image, low=0, high=255)
     calibrate(model, x)
     check_live_and_saved(model, x, tmp_path, MODEL)
 
