@@ -1,0 +1,1 @@
+"""How each op that is not elementwise becomes views and loops."""
