@@ -17,6 +17,7 @@ from importers.pytorch.converters import (  # noqa: F401
     matrices,
     normalization,
     pooling,
+    quantized,
     random,
     recurrent,
     reductions,

@@ -8,7 +8,7 @@ import numpy as np
 from importers.common.columns import columns_to_image
 from importers.pytorch.axes import reshaped
 from importers.pytorch.converters.arithmetic import divide, multiply
-from importers.pytorch.converters.joining import pad
+from importers.pytorch.converters.joining import pad, roll
 from importers.pytorch.converters.views import unfold
 from importers.pytorch.promotion import as_float
 from importers.pytorch.table import aten
@@ -125,6 +125,17 @@ def _add_transforms(name: str) -> None:
 
 for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     _add_transforms(_name)
+
+
+def _add_shift(name: str, sign: int) -> None:
+    @aten(f"fft_{name}")
+    def convert(x: Expr, dim: list[int] | None = None) -> Expr:
+        axes = list(range(x.rank)) if dim is None else dim
+        return roll(x, [ops.size(x, axis) // 2 * sign for axis in axes], axes) if axes else x
+
+
+_add_shift("fftshift", 1)
+_add_shift("ifftshift", -1)
 
 
 def _centred_window(window: Expr | None, length: int, n_fft: int, like: Expr) -> Expr:

@@ -2,6 +2,7 @@
 
 import string
 
+from importers.common.diagonals import diagonal_part
 from importers.common.nodes import Unsupported
 from importers.pytorch.axes import broadcast_all
 from importers.pytorch.converters.arithmetic import add, multiply
@@ -115,3 +116,24 @@ def cross(x: Expr, other: Expr, dim: int = -1) -> Expr:
         return ops.gather(vectors, const([(axis + by) % 3 for axis in range(3)]), axis=dim)
 
     return turned(x, 1) * turned(other, 2) - turned(x, 2) * turned(other, 1)
+
+
+@aten("inner")
+def inner(x: Expr, other: Expr) -> Expr:
+    return tensordot(x, other, [-1], [-1]) if x.rank and other.rank else multiply(x, other)
+
+
+@aten("kron")
+def kronecker(x: Expr, other: Expr) -> Expr:
+    rank = max(x.rank, other.rank)
+    outer_sizes, inner_sizes = ([*[1] * (rank - t.rank), *ops.sizes(t)] for t in (x, other))
+    blocks = multiply(
+        ops.reshape(x, [n for size in outer_sizes for n in (size, 1)]),
+        ops.reshape(other, [n for size in inner_sizes for n in (1, size)]),
+    )
+    return ops.reshape(blocks, [a * b for a, b in zip(outer_sizes, inner_sizes, strict=True)])
+
+
+@aten("trace")
+def trace(x: Expr) -> Expr:
+    return sum_(diagonal_part(x))

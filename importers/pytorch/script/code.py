@@ -65,19 +65,19 @@ class Instruction:
         return tuple(frame for frame in inside if not _PLUMBING.search(frame.file.replace("\\", "/"))), bool(stack)
 
     @functools.cached_property
+    def recorded(self) -> Block | None:
+        return Block(self.raw.g("Subgraph")) if self.raw.hasAttribute("Subgraph") else None
+
+    @functools.cached_property
     def inlined(self) -> Block:
         """The body of the function that this calls. Python can only get at it by inlining a copy of the call."""
         graph = torch._C.Graph()
-        copies = {}
-        for value in self.raw.inputs():
-            if value.type().kind() == "FunctionType":
-                copies[value.unique()] = graph.insertNode(graph.createClone(value.node(), None)).output()
-        remaining = []
-        for value in self.raw.inputs():
-            if value.unique() in copies:
-                remaining.append(copies[value.unique()])
-            else:
-                remaining.append(graph.addInput().setType(value.type()))
+        remaining = [
+            graph.insertNode(graph.createClone(value.node(), None)).output()
+            if value.type().kind() == "FunctionType"
+            else graph.addInput().setType(value.type())
+            for value in self.raw.inputs()
+        ]
         operands = iter(remaining)
         for output in graph.insertNode(graph.createClone(self.raw, lambda _: next(operands))).outputs():
             graph.registerOutput(output)
@@ -149,6 +149,5 @@ class ScriptNode(TorchNode):
         return [TensorType(type_.sizes(), dtype_named(type_.dtype())) for type_ in types]
 
     def why_unsupported(self) -> str:
-        if self.op_type.startswith("quantized::") or "quantize" in self.op_type:
-            return "quantised modules are not supported; import the float model"
-        return "it calls Python, such as an autograd.Function; use torch.export" if "PythonOp" in self.op_type else ""
+        is_quantised = "quantize" in self.op_type
+        return "of quantised modules, only dynamic Linear is supported; import the float model" if is_quantised else ""

@@ -13,7 +13,7 @@ from importers.pytorch.dtypes import to_array
 from importers.pytorch.evaluation import control
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.numbers import calculate
-from importers.pytorch.evaluation.values import Dict, List, Maybe, Number, Slot, Symbolic, Tensor
+from importers.pytorch.evaluation.values import Dict, List, Maybe, Number, Symbolic, Tensor
 from importers.pytorch.script.code import Block, Caller, Instruction, ScriptNode
 from importers.pytorch.script.language import BUILTINS, ON_PLAIN_VALUES
 from importers.pytorch.script.objects import Loader, Object
@@ -30,7 +30,11 @@ _KINDS_OF_VALUE: dict[str, Any] = {
     "TupleType": tuple,
     "DictType": Dict,
     "StringType": str,
+    "IntType": int,
+    "FloatType": float,
+    "BoolType": bool,
     "NoneType": type(None),
+    "ClassType": Object,
 }
 
 
@@ -141,6 +145,13 @@ class Interpreter:
     def _call_function(self, instruction: Instruction, frame: _Frame, function: None, *arguments: Any) -> list[Any]:
         return self.call(instruction.inlined, arguments, frame.caller.calling(instruction, None))
 
+    def _python_function(self, instruction: Instruction, frame: _Frame, *arguments: Any) -> list[Any]:
+        """A trace keeps what an autograd.Function's forward did."""
+        body = instruction.recorded
+        if body is None or (len(body.inputs), len(body.outputs)) != (len(arguments), len(instruction.outputs)):
+            raise Unsupported("it calls Python, and torch recorded nothing of the call; use torch.export")
+        return self.call(body, arguments, frame.caller)
+
     def _context(self, instruction: Instruction, frame: _Frame, manager: Object) -> Any:
         if not any(name in str(instruction.raw.input().type()) for name in ("grad_mode", "profiler")):
             raise Unsupported("only no_grad and profiler contexts are supported")
@@ -154,23 +165,17 @@ class Interpreter:
         return [Tensor.of(ops.sequence_at(items.value, const(index))).pinned() for index in range(count)]
 
     def _is_instance(self, instruction: Instruction, frame: _Frame, value: Any) -> bool:
-        declared = instruction.raw.input().type()
-        candidates = instruction.raw.tys("types")
-        if any(declared.isSubtypeOf(candidate) for candidate in candidates):
-            return True
-        if isinstance(value, Maybe | Symbolic) or (
-            sum(c.kind() == "ListType" for c in candidates)
-            and isinstance(value, List)
-            and declared.kind() == "UnionType"
-        ):
-            raise Unsupported("the type of this value is not known at import")
-        plain = {"IntType": int, "FloatType": float, "BoolType": bool}
+        """The value's kind must single out one of the types that its variable may have."""
+        declared, wanted = instruction.raw.input().type(), instruction.raw.tys("types")
         possible = declared.containedTypes() if declared.kind() in ("OptionalType", "UnionType") else [declared]
-        return any(
-            type(value) is {**_KINDS_OF_VALUE, **plain}.get(candidate.kind())
-            and (value is None or declared.kind() == "AnyType" or any(p.isSubtypeOf(candidate) for p in possible))
-            for candidate in candidates
-        )
+        if declared.kind() == "AnyType" and not isinstance(value, Maybe | Symbolic | Object | List | Dict | tuple):
+            return any(type(value) is _KINDS_OF_VALUE.get(option.kind()) for option in wanted)
+        if value is None:
+            return any(torch._C.NoneType.get().isSubtypeOf(option) for option in wanted)
+        fitting = [option for option in possible if type(value) is _KINDS_OF_VALUE.get(option.kind())]
+        if len(fitting) != 1:
+            raise Unsupported("the type of this value is not known at import")
+        return any(fitting[0].isSubtypeOf(option) for option in wanted)
 
     def _if(self, instruction: Instruction, frame: _Frame, condition: Any) -> list[Any]:
         arms = [lambda block=block: tuple(self._run(block, [], frame)) for block in instruction.blocks]
@@ -213,7 +218,8 @@ _SPECIAL_FORMS: dict[str, Callable[..., Any]] = {
     "prim::SetAttr": Interpreter._set_attribute,
     "prim::CallMethod": Interpreter._call_method,
     "prim::CallFunction": Interpreter._call_function,
-    "prim::CreateObject": lambda *_: Object(slots={"": Slot(None)}),
+    "prim::CreateObject": lambda *_: Object(),
+    "prim::PythonOp": Interpreter._python_function,
     "prim::Enter": Interpreter._context,
     "prim::Exit": Interpreter._context,
     "prim::ListUnpack": Interpreter._unpack,

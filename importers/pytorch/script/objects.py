@@ -1,7 +1,7 @@
 """Modules and other objects of a TorchScript program, and the values that they hold."""
 
 import enum
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,8 @@ import torch
 
 from importers.pytorch.dtypes import code_of_dtype, dtype_named, storage_key, to_array
 from importers.pytorch.evaluation.attributes import Attributes
-from importers.pytorch.evaluation.values import UNINITIALIZED, Dict, List, Number, Slot
+from importers.pytorch.evaluation.values import UNINITIALIZED, Dict, List, Number, Slot, Tensor
+from span.ir.expr import next_serial
 
 
 @dataclass(eq=False)
@@ -19,6 +20,7 @@ class Object:
     source: Any = None
     path: str = ""
     slots: dict[str, Slot] = field(default_factory=dict)
+    serial: int = field(default_factory=next_serial)
 
     @property
     def is_module(self) -> bool:
@@ -44,16 +46,15 @@ class Loader:
 
     def slot(self, owner: Object, name: str) -> Slot:
         if owner.source is None:
-            return owner.slots.setdefault(name, Slot(UNINITIALIZED, owner.slots[""].serial))
+            return owner.slots.setdefault(name, Slot(UNINITIALIZED, owner.serial))
         if name not in owner.slots:
             home = self._first_paths.setdefault(_Identity(owner.source), owner.path)
             path = f"{home}.{name}" if home else name
             held = owner.read_source(name)
-            load: Callable[[], Any] = lambda: self.value(held, path)  # noqa: E731
-            is_module = isinstance(held, torch._C.ScriptModule)
-            owner.slots[name] = (
-                Slot(Object(held, owner.child_path(name)), 0) if is_module else self._attributes.slot(path, load)
-            )
+            if isinstance(held, torch._C.ScriptModule):
+                owner.slots[name] = Slot(Object(held, owner.child_path(name)), 0)
+            else:
+                owner.slots[name] = self._attributes.slot(path, lambda: self.value(held, path))
         return owner.slots[name]
 
     def value(self, held: Any, name: str) -> Any:
@@ -64,11 +65,30 @@ class Loader:
             return List(items, 0) if isinstance(held, list) else items
         if isinstance(held, dict):
             return Dict({key: self.value(item, f"{name}.{key}") for key, item in held.items()}, 0)
+        if isinstance(held, torch._C.ScriptObject) and held._type().name() == "LinearPackedParamsBase":
+            return self._unpacked(held, name)
         if isinstance(held, torch.device):
             return "cpu"
         if isinstance(held, torch.dtype):
             return code_of_dtype(dtype_named(held))
         return held if isinstance(held, Number | str | enum.Enum | None) else Object(held, name)
+
+    def _unpacked(self, packed: Any, name: str) -> tuple[Tensor, ...]:
+        """A quantised linear layer's parameters, as its converters take them."""
+        weight, bias = torch.ops.quantized.linear_unpack(packed)
+        parts = {"weight": weight.int_repr() if weight.is_quantized else weight}
+        if weight.is_quantized:
+            whole = weight.qscheme() == torch.per_tensor_affine
+            parts["scale"] = (torch.tensor([weight.q_scale()]) if whole else weight.q_per_channel_scales()).float()
+            parts["zero_point"] = (
+                torch.tensor([weight.q_zero_point()]) if whole else weight.q_per_channel_zero_points()
+            ).int()
+        if bias is not None:
+            parts["bias"] = bias
+        return tuple(
+            self._attributes.weight(f"{name}.{key}", object(), functools.partial(to_array, part, copy=True))
+            for key, part in parts.items()
+        )
 
 
 class _Identity:

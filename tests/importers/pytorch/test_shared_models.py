@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-import span
 from tests.support.importing import check_calls
-from tests.support.matching import MODEL
+from tests.support.matching import MODEL, REDUCED_PRECISION
 from tests.support.pytorch_checks import arrays
 from tests.support.shared_models import load_model, model_inputs, model_path, runnable
 
@@ -41,6 +40,7 @@ def test_a_fixed_sample_rate_leaves_one_network():
     assert mod.find("_model.decoder.rnn") and not mod.find("_model_8k")
 
 
-def test_quantised_modules_are_refused_by_name():
-    with pytest.raises(span.UnsupportedOpError, match="quantized::linear_dynamic"):
-        load_model("pytorch/silero_micro.jit")
+def test_dynamically_quantised_transformer():
+    file = "pytorch/silero_micro.jit"
+    calls = calls_of(file, [model_inputs(file, seed) for seed in range(3)])
+    check_calls(lambda spans: load_model(file, spans=spans), calls, REDUCED_PRECISION)

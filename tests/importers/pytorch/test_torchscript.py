@@ -184,7 +184,38 @@ def test_a_frozen_module():
     np.testing.assert_allclose(span.run(mod, [x])[0], model(x).detach(), atol=1e-6)
 
 
-def test_dynamic_quantisation_is_refused():
-    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(5, 3)).eval())
-    with pytest.raises(span.UnsupportedOpError, match="quantised modules are not supported"):
-        check(model, tensor(2, 5))
+class Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(context, gain, x):
+        return x.sigmoid() * x * gain
+
+
+def test_a_traced_autograd_function():
+    assert op_names(check(lambda x: Swish.apply(2, x), tensor(3))) == ["sigmoid", "multiply", "multiply"]
+
+
+def total_of(value: torch.Tensor | list[torch.Tensor] | int):
+    if isinstance(value, torch.Tensor):
+        return value
+    return torch.tensor(value) if isinstance(value, int) else torch.stack(value).sum(0)
+
+
+def test_isinstance_on_a_union():
+    def function(x):
+        return total_of(x) + total_of([x, x * 3]) + total_of(2)
+
+    check(function, tensor(3), readers=["scripted"])
+
+
+@pytest.mark.parametrize(
+    "config", ["default_dynamic_qconfig", "per_channel_dynamic_qconfig", "float16_dynamic_qconfig"]
+)
+def test_dynamically_quantised_linear_layers(config):
+    model = nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 3, bias=False)).eval()
+    quantised = torch.ao.quantization.quantize_dynamic(model, {nn.Linear: getattr(torch.ao.quantization, config)})
+    check(quantised, tensor(2, 3, 5), readers=["loaded"])
+
+
+def test_static_quantisation_is_refused():
+    with pytest.raises(span.UnsupportedOpError, match="only dynamic Linear is supported"):
+        check(lambda x: torch.quantize_per_tensor(x, 0.1, 3, torch.quint8).dequantize(), tensor(2, 5))
