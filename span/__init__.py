@@ -32,6 +32,7 @@ from span.passes.weights import bind_params_by_name
 from span.provenance.filler import SpanFiller, set_span
 
 if TYPE_CHECKING:
+    from span.backends.c.export import to_c
     from span.backends.onnx_export.export import to_onnx
     from span.debug.comparison import compare
     from span.debug.numerics import check_numerics
@@ -56,6 +57,7 @@ _LAZY = {
     "partition_for_tensorrt": "span.partition.tensorrt",
     "profile": "span.debug.profiling",
     "save": "span.storage.writer",
+    "to_c": "span.backends.c.export",
     "to_onnx": "span.backends.onnx_export.export",
 }
 
@@ -119,6 +121,7 @@ __all__ = [
     "save",
     "set_span",
     "structural_equal",
+    "to_c",
     "to_onnx",
     "var",
     "verify_span",

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from span.debug.nodes import node_of
-from span.ir.expr import Expr, Var
+from span.ir.expr import Expr, TupleGetItem, Var
 
 # The page lays out one group at a time, so this bounds its work whatever the size of the model.
-MOST_CHILDREN = 60
+MOST_CHILDREN = 250
 
 
 @dataclass(eq=False)
@@ -79,7 +79,8 @@ def _steps(expr: Expr) -> Iterator[tuple[Hashable, Item]]:
         fused = any(not other.recovered for other in others)
         caption = f"{expr.label}, fused" if fused else origin.op_type
         yield node_of(expr), Item("node", _short_name(origin.node, expr.span.scope), caption)
-    yield expr, Item("expr", expr.label, expr.label, expr=expr)
+    label = f"result {expr.index}" if isinstance(expr, TupleGetItem) else expr.label
+    yield expr, Item("expr", label, label, expr=expr)
 
 
 def _short_name(node: str, scope: str) -> str:

@@ -97,7 +97,15 @@ export class Graph {
     const { width, height } = this.root.size;
     this.scale = Math.max(Math.min(clientWidth / width, clientHeight / (height + MARGIN), 1), smallest);
     [this.x, this.y] = [0, 0];
-    this.pan((clientWidth - width * this.scale) / 2, 0);
+    this.centreAcross(this.root.children[0]);
+  }
+
+  /** Centres the whole graph if it is narrow enough, and else this item. */
+  centreAcross(item) {
+    const { clientWidth } = this.element;
+    const fits = this.frameOf(this.root).width <= clientWidth + 1;
+    const { x, width } = this.frameOf(fits || !item ? this.root : item);
+    this.pan((clientWidth - width) / 2 - x, 0);
   }
 
   /** Where an item is on the screen. */
@@ -116,10 +124,10 @@ export class Graph {
   reveal(item) {
     const { clientWidth, clientHeight } = this.element;
     const { x, y, width, height } = this.frameOf(item);
-    const hiddenAcross = x < 0 || x + width > clientWidth;
+    if (x < 0 || x + width > clientWidth || this.frameOf(this.root).width <= clientWidth) this.centreAcross(item);
     const hiddenDown = y < 0 || y + height > clientHeight;
     const top = Math.max((clientHeight - height) / 2, MARGIN);
-    this.pan(hiddenAcross ? (clientWidth - width) / 2 - x : 0, hiddenDown ? top - y : 0);
+    this.pan(0, hiddenDown ? top - y : 0);
   }
 
   render() {

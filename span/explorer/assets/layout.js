@@ -17,10 +17,10 @@ export function boxTexts(item) {
   return [shortened(item.label), caption === item.label ? "" : shortened(caption)];
 }
 
-/** "1×3×224×224" from a tensor's type; nothing for other types, or for long formulas. */
+/** "1×3×224×224" from a tensor's type; nothing for other types. A long symbol is left to the details. */
 function shapeText(type) {
   const sizes = /^Tensor\[\(([^()]*?),?\), \w+\]$/.exec(type)?.[1] ?? "";
-  return sizes.length > LONGEST_TEXT ? "" : sizes.replaceAll(", ", "\u00d7");
+  return sizes.replace(/[^ ,][^,]{7,}/g, "?").replaceAll(", ", "\u00d7");
 }
 
 /** Gives `item` a size, and if it is open, gives its children and edges places within it. */

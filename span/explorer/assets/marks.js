@@ -1,7 +1,7 @@
 // An overlay's colours and figures, for one expression or for a group of them.
 
 const TONES = ["good", "heat", "warn", "bad"];
-const LEVELS = { good: 0.4, warn: 0.6, bad: 1 };
+const LEVELS = { good: 0.35, warn: 0.55, bad: 0.65 };
 const PREFIXES = ["n", "\u00b5", "m", "", "k", "M", "G", "T"];
 
 function withUnit(amount, unit) {
