@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from span.backends.samples import complete_inputs
-from span.debug.interfaces import dequantized, joined
+from span.debug.encodings import dequantized
+from span.debug.interfaces import joined
 from span.debug.measures import INCOMPARABLE, Errors, Fingerprint, errors, fingerprint, is_numeric, mismatch
 from span.debug.nodes import is_result, node_of
 from span.debug.precision import QUANTIZED, precision_of

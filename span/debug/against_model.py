@@ -7,8 +7,17 @@ import numpy as np
 
 from span.backends.executor import run
 from span.debug.diagnosis import Fault
+from span.debug.encodings import with_encodings
 from span.debug.faults import MOST_FAULTS, FaultFinder, OutputPair
-from span.debug.interfaces import Feeds, arrangements, output_layout, pair_outputs, real_outputs, split_pairs
+from span.debug.interfaces import (
+    Feeds,
+    arrangements,
+    output_layout,
+    pair_outputs,
+    real_outputs,
+    split_pairs,
+    with_state_of,
+)
 from span.debug.measures import INCOMPARABLE, Errors, errors, masked_alike
 from span.debug.nodes import node_of, results_by_node
 from span.debug.pairing import Pair, Pairing
@@ -32,6 +41,7 @@ def compare_modules(
     tolerance: float | None,
     seed: int,
 ) -> Comparison:
+    a, b = with_encodings(with_state_of(a, b), b), with_encodings(with_state_of(b, a), a)
     precision_a, precision_b = precision_of(a), precision_of(b)
     precision = max(precision_a, precision_b).allowing(tolerance)
     input_pairs, output_pairs = split_pairs(a, b, pairs)

@@ -9,14 +9,15 @@ import numpy as np
 
 from span.backends.executor import name_inputs
 from span.backends.samples import complete_inputs
+from span.debug.encodings import dequantized, quantized
 from span.debug.layouts import Layout, Probe, reshaped, squeezed, transpositions
 from span.debug.measures import errors, is_numeric
 from span.errors import InputError, UsageError
 from span.ir.dims import Shape, provably_different
-from span.ir.dtypes import Array, convert, integer_range, is_integer, kind
+from span.ir.dtypes import Array, convert, is_integer, kind
 from span.ir.types import TensorType, Type, is_static
 from span.ir.values import Value, as_value
-from span.module import Module, Quantization
+from span.module import Module
 from span.quoting import printable
 
 _MOST_ARRANGEMENTS = 24
@@ -37,6 +38,13 @@ class PairedOutput(NamedTuple):
     name: str
     other_name: str
     layout: Layout | None
+
+
+def with_state_of(mod: Module, other: Module) -> Module:
+    """An export turns state into trailing inputs and outputs. If they are the other model's, turn them back."""
+    count = len(other.state)
+    exported = count and not mod.state and list(mod.inputs)[-count:] == list(other.state) and len(mod.outputs) > count
+    return mod.replace(state=other.state, output_names=mod.output_names[:-count]) if exported else mod
 
 
 def split_pairs(a: Module, b: Module, pairs: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -108,19 +116,6 @@ def output_layout(source: Array, target: Array) -> Layout | None:
     return Probe(target).best(source, 0)[1]
 
 
-def dequantized(array: Array, encoding: Quantization | None) -> Array:
-    if encoding is None or not is_integer(array.dtype):
-        return array
-    scale, zero_point = _spread(encoding, array.ndim)
-    return np.asarray((array.astype(np.float64) - zero_point) * scale, np.float32)
-
-
-def _spread(encoding: Quantization, rank: int) -> tuple[Array, Array]:
-    trailing = [] if encoding.axis is None else [1] * (rank - 1 - encoding.axis % rank)
-    shape = () if encoding.axis is None else (-1, *trailing)
-    return np.reshape(encoding.scale, shape), np.reshape(encoding.zero_point, shape)
-
-
 def _by_name(
     a: Module,
     names_a: Sequence[str] | Mapping[str, Type],
@@ -168,9 +163,9 @@ def _fit(a: Module, name: str, b: Module, other: str) -> bool:
     return _axis_order(ours.shape, theirs.shape) is not None or _may_fill(ours, theirs) or _may_fill(theirs, ours)
 
 
-def _family(type_: TensorType, quantized: bool) -> str:
+def _family(type_: TensorType, encoded: bool) -> str:
     if kind(type_.dtype) in ("bool", "int", "uint"):
-        return "float" if quantized else "bytes" if type_.dtype.itemsize == 1 else "whole"
+        return "float" if encoded else "bytes" if type_.dtype.itemsize == 1 else "whole"
     return kind(type_.dtype)
 
 
@@ -249,8 +244,7 @@ def _converted(source: Module, name: str, given: Any, target: Module, other: str
     else:
         raise _different_inputs(source, target)
     if is_integer(wanted.dtype) and kind(value.dtype) == "float":
-        scale, zero_point = _spread(target.quantization.get(other, Quantization(1.0, 0)), value.ndim)
-        value = np.asarray(np.clip(np.rint(value / scale) + zero_point, *integer_range(wanted.dtype)))
+        value = quantized(value, target.quantization.get(other), wanted.dtype)
     return convert(value, wanted.dtype).copy(order="C")
 
 

@@ -43,6 +43,7 @@ class OutputRow:
 
     name: str
     other_name: str
+    size: int
     matches: bool
     max_abs_error: float
     relative_error: float
@@ -71,7 +72,7 @@ class Comparison:
     @property
     def ok(self) -> bool:
         """Whether something was compared, every output matches, and no inner tensor shows a fault."""
-        compared = bool(self.outputs and self.rows)
+        compared = any(output.size for output in self.outputs)
         return compared and all(output.matches for output in self.outputs) and self.first_divergence is None
 
     @property

@@ -27,7 +27,7 @@ def output_row(
     matches = found.max_abs <= steps
     if not matches and actual is not None and kind(expected.dtype) in ("float", "complex"):
         matches = within(actual, expected, tolerance)
-    return OutputRow(name, other_name, matches, *figures(found))
+    return OutputRow(name, other_name, expected.size, matches, *figures(found))
 
 
 def one_for_each(rows: Iterable[tuple[Hashable, Row]]) -> list[Row]:

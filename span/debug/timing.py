@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from span.backends.executor import create_executor
+from span.backends.targets import get_target
 from span.costs import estimated_cost
 from span.debug.calls import arguments_of
 from span.debug.nodes import before_fusion, fixed_exprs
 from span.errors import UsageError
+from span.extras import require
 from span.ir.expr import Call, Expr
 from span.ir.values import Value
 from span.module import Module
 
-_OBSERVABLE = ("numpy", "torch")
+_TIMED = ("numpy", "torch", "onnxruntime")
 _KERNEL_SUFFIX = "_kernel_time"
 # Their time is that of the kernels inside them.
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
@@ -33,8 +35,10 @@ class Timed(NamedTuple):
 
 def timed_run(mod: Module, inputs: Mapping[str, Value], target: str, device: str, runs: int) -> list[Timed]:
     """The kernels of the fastest of `runs` runs, which follow one to warm up."""
+    get_target(target, device)
+    if target not in _TIMED:
+        raise UsageError(f"the {target} target cannot time its kernels; use one of {', '.join(_TIMED)}")
     if target == "onnxruntime":
-        create_executor("vm", mod, device, target)
         timings = _on_onnxruntime(mod, inputs, runs + 1)
     else:
         timings = _observed(mod, inputs, target, device, runs + 1)
@@ -47,10 +51,7 @@ def _observed(mod: Module, inputs: Mapping[str, Value], target: str, device: str
     def observe(expr: Expr, operands: Sequence[Value], value: Value, seconds: float) -> None:
         seen.append((expr, time.perf_counter() - seconds, seconds))
 
-    executor = create_executor("vm", mod, device, target, observer=observe)
-    if target not in _OBSERVABLE:
-        raise UsageError(f"the {target} target cannot time its kernels; use {', '.join(_OBSERVABLE)} or onnxruntime")
-    function = executor.evaluate()
+    function = create_executor("vm", mod, device, target, observer=observe).evaluate()
     timings = []
     for _ in range(runs):
         seen.clear()
@@ -70,6 +71,7 @@ def _on_onnxruntime(mod: Module, inputs: Mapping[str, Value], runs: int) -> list
     from span.backends.onnxruntime.session import Session, open_session
     from span.backends.onnxruntime.target import export_function, feeds_for
 
+    require("onnxruntime", "Profiling on onnxruntime")
     model = export_function(mod.main)
     feeds = feeds_for(model, mod.main, arguments_of(mod, inputs))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

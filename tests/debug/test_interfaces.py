@@ -69,3 +69,24 @@ def test_a_wrong_input_is_explained():
         span.compare(conv_net(), conv_net(), [np.zeros((1, 3, 9, 7))])
     with pytest.raises(span.InputError, match="nope"):
         span.compare(conv_net(), conv_net(), {"nope": 1.0})
+
+
+def test_empty_outputs_prove_nothing_but_those_with_no_inner_tensors_do():
+    empty, texts = module(node("f", ops.exp(given("x", (0, 5))))), module(given("x", (2,), "string"))
+    assert not span.compare(empty, empty).ok
+    assert span.compare(texts, texts).ok
+
+
+def test_a_model_matches_its_export_although_its_state_became_inputs():
+    x, total = given("x", (3, 5)), given("total", (3, 5))
+    updated = node("sum", x + total)
+    body = span.Tuple([node("out", ops.exp(updated)), updated])
+    mod = span.Module(span.Function([x, total], body), state={"total": span.State(total.type, sample(3, 5))})
+    assert span.compare(mod, span.to_onnx(mod)).ok and span.compare(span.to_onnx(mod), mod).ok
+
+
+def test_encodings_are_read_from_the_graph_where_none_are_declared():
+    real = ops.dequantize(given("q", (6, 8), "int8"), span.const(0.01), span.const(3, "int8"))
+    stored = node("f", ops.quantize(ops.tanh(real), span.const(1 / 127), span.const(-1, "int8")))
+    report = span.compare(module(node("f", ops.tanh(given("x", (6, 8))))), module(stored))
+    assert report.ok and 0 < report.outputs[0].max_abs_error < 1 / 127

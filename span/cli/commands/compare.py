@@ -109,8 +109,10 @@ def _verdict(report: Comparison, name: str, other: str) -> str:
     if report.faults:
         unseen = ", though the outputs match on these inputs" if all(row.matches for row in report.outputs) else ""
         return f"mismatch: {name} and {other} diverge in {counted(len(report.faults), 'place')}{unseen}"
-    if not report.outputs or not report.rows:
-        return f"mismatch: nothing in {name} could be paired with {other}"
+    if all(row.matches for row in report.outputs):
+        return f"mismatch: {name} and {other} have no output with elements to compare"
+    if not report.rows:
+        return f"mismatch: the outputs of {name} and {other} differ, and no inner tensors could be paired"
     cause = "quantisation error" if report.precision == "quantised" else "rounding"
     return f"mismatch: {cause} builds up until the outputs of {name} and {other} differ; no layer is at fault"
 
