@@ -10,7 +10,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export TF_CPP_MIN_LOG_LEVEL := 3
 export TF_ENABLE_ONEDNN_OPTS := 0
 
-.PHONY: demo test lint conformance
+.PHONY: demo test lint conformance benchmarks
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -33,3 +33,9 @@ test: lint
 
 conformance: $(VENV)/installed
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile -m conformance
+
+# Without its dependencies, OpenVINO lacks the package that reports usage.
+benchmarks: $(VENV)/installed
+	$(BIN)/pip install --quiet --no-deps openvino
+	@for name in import_speed numpy_target onnx_export torch_target c_target explorer profile_attribution planted_faults; do \
+		echo; echo "# $$name"; $(BIN)/python -m benchmarks.$$name || exit 1; done
