@@ -16,7 +16,7 @@ from span.debug.measures import INCOMPARABLE, Errors, Fingerprint, errors, finge
 from span.debug.nodes import is_result, node_of
 from span.debug.precision import QUANTIZED, precision_of
 from span.debug.report import Comparison, OutputRow, Row, Verdict
-from span.debug.rows import OUTPUT_STEPS, coverage, figures, one_for_each, output_row
+from span.debug.rows import OUTPUT_STEPS, coverage, figures, one_for_each, output_row, verdict_without_fault
 from span.debug.sources import Reference, Source
 from span.debug.store import Store
 from span.debug.trace import Step, Trace, ancestors, rounding_noise
@@ -45,10 +45,11 @@ def compare_with_framework(
     if source.framework is not None and mod.main.body.span is None:
         raise UsageError("a model's nodes are found in its framework by their spans, so spans=False cannot be used")
     feeds = complete_inputs(mod, inputs, seed)
+    trace = Trace(mod, feeds, fine=False)
     try:
         reference = source.reference(feeds)
-        check = _Check(Trace(mod, feeds, fine=False), reference, tolerance)
-    except SpanError:
+        check = _Check(trace, reference, tolerance)
+    except (SpanError, MemoryError):
         raise
     except Exception as error:
         reason = printable(" ".join(str(error).split())[-600:] or type(error).__name__)
@@ -57,7 +58,7 @@ def compare_with_framework(
     rows = one_for_each(check.rows())
     notes = [f"compared with {reference.runtime}", *reference.notes]
     return Comparison(
-        rows, outputs, coverage(check.trace, check.checked.__contains__), None, check.precision.name, notes
+        rows, outputs, coverage(trace, check.checked.__contains__), None, check.precision.name, notes, mod
     )
 
 
@@ -83,6 +84,7 @@ class _Check:
                 self._theirs[number] = value
                 self._exposed[key].append(_Exposed(number, value.shape, fingerprint(value)))
         self._used: set[int] = set()
+        self._after_fault: set[Step] = set()
 
     def outputs(self) -> Iterator[OutputRow]:
         mod = self.trace.mod
@@ -103,6 +105,8 @@ class _Check:
             if not step.varies:
                 continue
             value = self._computed(step)
+            if not self._after_fault.isdisjoint(step.operands):
+                self._after_fault.add(step)
             expr, expected = results.get(step), None
             if expr is not None and is_numeric(value):
                 key = self._key(expr)
@@ -112,7 +116,10 @@ class _Check:
             if expected is None and step.fingerprint and is_numeric(final.get(step)):
                 expr, expected = step.expr, final[step]
             if expr is not None and expected is not None:
-                yield node_of(expr), self._row(step, expr, value, expected)
+                row = self._row(step, expr, value, expected)
+                yield node_of(expr), row
+                if row.verdict == "fault":
+                    self._after_fault.add(step)
                 self.checked.add(step)
                 value = convert(expected, value.dtype) if expected.shape == value.shape else value
             self._values[step] = value
@@ -180,7 +187,7 @@ class _Check:
                 or self._agrees(value, expected)
                 or added.noise <= self._noise(step, region, value)
             ):
-                verdict = "rounding" if found.max_abs else "equal"
+                verdict = verdict_without_fault(found, self.precision, after_fault=step in self._after_fault)
         return Row(expr.span, None, verdict, value.shape, expected.shape, *figures(found), added.rms, note, expr)
 
     def _noise(self, step: Step, region: Sequence[Step], value: Array) -> float:

@@ -23,8 +23,8 @@ from span.debug.nodes import node_of, results_by_node
 from span.debug.pairing import Pair, Pairing
 from span.debug.precision import QUANTIZED, Precision, precision_of
 from span.debug.report import Comparison, OutputRow, Row
-from span.debug.rows import OUTPUT_STEPS, coverage, figures, one_for_each, output_row
-from span.debug.trace import Step, Trace
+from span.debug.rows import OUTPUT_STEPS, coverage, figures, one_for_each, output_row, verdict_without_fault
+from span.debug.trace import Step, Trace, descendants
 from span.errors import ExecutionError
 from span.ir.dtypes import Array
 from span.ir.expr import Expr, Var
@@ -66,6 +66,7 @@ def compare_modules(
         coverage(trace_b, paired.__contains__),
         precision.name,
         list(filter(None, notes)),
+        a,
     )
 
 
@@ -144,6 +145,7 @@ def _rows(pairing: Pairing, faults: Sequence[Fault]) -> Iterator[tuple[Hashable,
         spans = [expr.span for expr in exprs if expr.span is not None]
         return exprs[0], Span(spans[0].source_name, spans) if len(spans) > 1 else exprs[0].span
 
+    later = descendants(fault.pair.step for fault in faults)
     shown = [pair for pair in pairing.pairs.values() if _is_shown(pairing, pair)]
     entries = {pair.step: Fault(pair, sides(pair)[:1], sides(pair)[1:]) for pair in shown}
     entries |= {fault.pair.step: fault for fault in faults}
@@ -152,7 +154,9 @@ def _rows(pairing: Pairing, faults: Sequence[Fault]) -> Iterator[tuple[Hashable,
     ):
         (expr, span), (other, other_span) = place(suspects), place(other_suspects)
         found = _built_up(pairing, pair)
-        verdict = "rounding" if pair.verdict == "equal" and found.max_abs else pair.verdict
+        verdict = pair.verdict
+        if verdict in ("equal", "rounding"):
+            verdict = verdict_without_fault(found, pairing.precision, after_fault=pair.step in later)
         shape, other_shape = (step.shape for step in sides(pair))
         row = Row(
             span, other_span, verdict, shape, other_shape, *figures(found), pair.added.rms, pair.note, expr, other

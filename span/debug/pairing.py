@@ -17,7 +17,7 @@ from span.debug.nodes import kinship
 from span.debug.precision import QUANTIZED, Precision
 from span.debug.report import Verdict
 from span.debug.store import Store
-from span.debug.trace import Step, Trace, ancestors
+from span.debug.trace import Step, Trace, ancestors, descendants
 from span.ir.dtypes import Array, convert, integer_range, is_integer, kind
 from span.ir.values import Value
 
@@ -155,11 +155,7 @@ class Pairing:
         """Take a pair whose values disagree, and follow everything after it afresh."""
         pair.imposed = True
         self._set(pair.step, pair, self.value(pair.step))
-        affected = {pair.step}
-        for step in self.follower.steps[pair.step.index :]:
-            if step.varies and not affected.isdisjoint(step.operands):
-                affected.add(step)
-        self._follow(sorted(affected - {pair.step}, key=lambda step: step.index))
+        self._follow(sorted(descendants([pair.step]) - {pair.step}, key=lambda step: step.index))
 
     def region(self, step: Step, most: int | None = None) -> list[Step]:
         """A step of either model, after the unpaired ones that lead to it."""

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from span.ir.expr import Expr
 from span.ir.spans import Span
+from span.module import Module
 
 # "affected" is a value that differs only because of a fault before it.
 Verdict: TypeAlias = Literal["equal", "rounding", "fault", "affected"]
@@ -60,14 +61,15 @@ class Coverage(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """`rows` are in the order in which the first model runs. `precision` names the coarsest arithmetic."""
+    """`rows` are in the order in which `mod`, the first model, runs. `precision` names the coarsest arithmetic."""
 
     rows: list[Row]
     outputs: list[OutputRow]
     coverage: Coverage
     other_coverage: Coverage | None
     precision: str
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    mod: Module = field(repr=False)
 
     @property
     def ok(self) -> bool:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 
 from span.debug.measures import INCOMPARABLE, Errors, errors, within
 from span.debug.nodes import node_of
-from span.debug.report import Coverage, OutputRow, Row, decibels
+from span.debug.precision import Precision
+from span.debug.report import Coverage, OutputRow, Row, Verdict, decibels
 from span.debug.trace import Step, Trace
 from span.ir.dtypes import Array, kind
 from span.ir.expr import Var
@@ -17,6 +18,13 @@ _SEVERITY = {"equal": 0, "rounding": 0, "affected": 1, "fault": 2}
 
 def figures(found: Errors) -> tuple[float, float, float, float]:
     return found.max_abs, found.relative, found.cosine, decibels(found.rms)
+
+
+def verdict_without_fault(found: Errors, precision: Precision, *, after_fault: bool) -> Verdict:
+    """For a node that adds no more than rounding, by the errors between the two runs."""
+    if after_fault and found.relative > precision.layer:
+        return "affected"
+    return "rounding" if found.max_abs else "equal"
 
 
 def output_row(

@@ -167,6 +167,17 @@ def ancestors(step: Step, stops: Callable[[Step], bool], most: int | None = None
     return sorted(found, key=lambda earlier: earlier.index)
 
 
+def descendants(steps: Iterable[Step]) -> set[Step]:
+    """`steps` and the varying steps that they lead to."""
+    found = set(steps)
+    pending = list(found)
+    while pending:
+        fresh = [user for user in pending.pop().users if user.varies and user not in found]
+        found.update(fresh)
+        pending += fresh
+    return found
+
+
 def replayed(region: Iterable[Step], value_of: Callable[[Step], Value], changes: Mapping[Step, Value]) -> Value:
     """The value of the last step of `region`, computed again with some values changed."""
     values = dict(changes)

@@ -74,7 +74,7 @@ def test_pairing_goes_on_after_a_fault_and_finds_the_next():
     report = span.compare(conv_net(), converted(act1=ops.tanh, pool=FAULTS["pool"][0]))
     assert [row.span.source_name for row in report.faults] == ["act1", "pool"]
     last = report.rows[-1]
-    assert last.relative_error > 0.1 and last.added_error < 1e-5 and last.verdict == "rounding"
+    assert last.relative_error > 0.1 and last.added_error < 1e-5 and last.verdict == "affected"
 
 
 def test_a_missing_op_is_named_in_the_model_that_has_it():

@@ -14,6 +14,7 @@ import click
 import span
 from span.cli.options import Importing, importer_options, input_options, model_argument
 from span.cli.output import FINDING, echo_json, echo_table, json_option, progress
+from span.cli.pages import Page, page_options
 from span.cli.places import described, line_of, name_of, without_empty_columns
 from span.cli.typed_values import split_assignment
 from span.errors import counted
@@ -33,6 +34,7 @@ _RANKED = 10
 @click.option("--tolerance", type=float, help="The error that one layer may add, as a share of its largest value.")
 @click.option("--all", "everything", is_flag=True, help="List every pair of tensors.")
 @json_option
+@page_options()
 @importer_options
 def command(
     model: Path,
@@ -43,6 +45,7 @@ def command(
     tolerance: float | None,
     everything: bool,
     as_json: bool,
+    page: Page,
     importing: Importing,
 ) -> None:
     """Find where a model first differs from another, or its import from its own framework."""
@@ -51,6 +54,7 @@ def command(
         report = span.compare(
             model, other, inputs or None, pairs=by_hand, tolerance=tolerance, seed=seed, **importing.keywords
         )
+    page.write(report.mod, model, overlays=[report])
     if as_json:
         echo_json(_as_json(report))
     else:

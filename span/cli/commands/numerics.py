@@ -13,6 +13,7 @@ import click
 import span
 from span.cli.options import Importing, importer_options, input_options, model_argument
 from span.cli.output import FINDING, echo_json, echo_table, json_option, progress
+from span.cli.pages import Page, page_options
 from span.cli.places import described, line_of, name_of, without_empty_columns
 from span.errors import counted
 
@@ -39,15 +40,23 @@ def _bare_dtype_is_precision(command: Callable[..., None]) -> Callable[..., None
 @click.option("--precision", metavar="DTYPE", help="Also find what float16 or bfloat16 could not hold.")
 @input_options
 @json_option
+@page_options()
 @_bare_dtype_is_precision
 @importer_options
 def command(
-    model: Path, precision: str | None, inputs: dict[str, Any], seed: int, as_json: bool, importing: Importing
+    model: Path,
+    precision: str | None,
+    inputs: dict[str, Any],
+    seed: int,
+    as_json: bool,
+    page: Page,
+    importing: Importing,
 ) -> None:
     """Find the first NaN or Inf, and what would overflow or underflow in a narrower float."""
     mod = importing.load(model)
     with progress("running"):
         report = span.check_numerics(mod, inputs, precision, seed=seed)
+    page.write(mod, model, overlays=[report])
     if as_json:
         findings = list(map(_as_json, report.findings))
         first = findings[0] if findings else None

@@ -12,6 +12,7 @@ import click
 import span
 from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
 from span.cli.output import echo_json, echo_table, json_option, progress
+from span.cli.pages import Page, page_options
 from span.cli.places import line_of, name_of, without_empty_columns
 from span.files import atomic_write
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 @target_option
 @device_option
 @json_option
+@page_options()
 @importer_options
 def command(
     model: Path,
@@ -43,6 +45,7 @@ def command(
     target: str,
     device: str,
     as_json: bool,
+    page: Page,
     importing: Importing,
 ) -> None:
     """Show where time, arithmetic and memory go, by node, module or line."""
@@ -52,6 +55,7 @@ def command(
     if trace is not None:
         with atomic_write(trace) as file:
             file.write(json.dumps(report.chrome_trace()).encode())
+    page.write(mod, model, overlays=[report])
     rows = report.by(by, depth)
     if as_json:
         plain = [{f.name: getattr(row, f.name) for f in dataclasses.fields(row) if f.repr} for row in rows]
