@@ -100,6 +100,7 @@ def lu_factor_with_info(x: Expr, pivot: bool = True) -> list[Expr]:
 aten("linalg_inv_ex", ignored=["check_errors"])(lambda x: [inverse(x), _success(x)])
 aten("linalg_cholesky_ex", ignored=["check_errors"])(lambda x, upper=False: [cholesky(x, upper), _success(x)])
 aten("linalg_solve_ex", ignored=["check_errors"])(lambda a, B, left=True: [solve(a, B, left), _success(a)])
+aten("_linalg_solve_ex", ignored=["check_errors"])(lambda a, B, left=True: [solve(a, B, left), None, None, _success(a)])
 aten("linalg_det", "det")(lambda x: determinant(x))
 aten("matrix_exp", "linalg_matrix_exp")(lambda x: lapack.matrix_exp(x))
 aten("geqrf")(lambda x: lapack.householder_qr(x))

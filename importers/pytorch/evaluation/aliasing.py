@@ -1,6 +1,6 @@
 """Which results share memory with their operand, and how a write to a view reaches its source."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from importers.common.nodes import Unsupported
@@ -21,11 +21,35 @@ Aliasing = Literal["view", "same", "reshape", "contiguous", "each", "strided", "
 _RESHAPES = ("reshape", "squeeze", "expand_dims")
 # Given contiguous operands, torch lays the results of these out contiguously, as it does elementwise ones.
 _KEEP_CONTIGUOUS = frozenset(
-    {"linear", "matmul", "conv", "concat", "stack", "broadcast_to", "softmax", "batch_norm", "layer_norm"}
+    {"linear", "matmul", "conv", "conv_transpose", "max_pool", "avg_pool", "resize", "softmax", "log_softmax"}
+    | {"batch_norm", "layer_norm", "group_norm", "reduce_sum", "reduce_mean", "concat", "stack", "broadcast_to", "pad"}
 )
+# As TorchScript and export spell them.
+_CHANNELS_LAST = (2, 3, "channels_last", "channels_last_3d")
 
 
-def shares_memory(aliasing: Aliasing | None, operand: Tensor, same: bool, arguments: Mapping[str, Any]) -> bool | None:
+def derived(
+    aliasing: Aliasing,
+    operand: Tensor,
+    source: Expr,
+    result: Expr,
+    replay: Callable[[Expr], Expr],
+    arguments: Mapping[str, Any],
+) -> Tensor:
+    """The tensor for a `result` that `replay` makes from `source`, which is the value of `operand`."""
+    shares = _shares_memory(aliasing, operand, result is source, arguments)
+    if shares and result is source and aliasing != "view":
+        return operand
+    if shares:
+        view = View(operand.view, replay, operand.storage.value, source, result)
+        return Tensor(operand.storage, view, _view_is_contiguous(result, source, operand.contiguous))
+    tensor = Tensor.of(result, (aliasing == "contiguous" and shares is False) or operand.contiguous or None)
+    if shares is None:
+        tensor.storage.may_be(operand.storage)
+    return tensor
+
+
+def _shares_memory(aliasing: Aliasing, operand: Tensor, same: bool, arguments: Mapping[str, Any]) -> bool | None:
     """Whether an op's result is a view of its first operand; None if that depends on an unknown layout."""
     if aliasing == "same":
         # Asking for a memory format copies, unless the tensor has it already.
@@ -36,8 +60,12 @@ def shares_memory(aliasing: Aliasing | None, operand: Tensor, same: bool, argume
     if aliasing == "reshape":
         return operand.contiguous or same or None
     if aliasing == "contiguous":
-        return operand.contiguous if arguments.get("memory_format") in (None, 0, "contiguous_format") else None
+        return None if asks_channels_last(arguments) else operand.contiguous
     return aliasing in ("view", "strided")
+
+
+def asks_channels_last(arguments: Mapping[str, Any]) -> bool:
+    return arguments.get("memory_format") in _CHANNELS_LAST
 
 
 def check_addressable(operand: Tensor, offset: object) -> None:
@@ -51,7 +79,7 @@ def result_is_contiguous(result: Expr, operands: list[Tensor]) -> bool | None:
     return (keeps and all(operand.contiguous for operand in operands)) or None
 
 
-def view_is_contiguous(view: Expr, source: Expr, contiguous: bool | None) -> bool | None:
+def _view_is_contiguous(view: Expr, source: Expr, contiguous: bool | None) -> bool | None:
     if view is source or _op_on(view, source) in _RESHAPES:
         return contiguous
     if not contiguous or not isinstance(view, Call):

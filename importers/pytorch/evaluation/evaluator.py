@@ -8,7 +8,7 @@ from importers.common.builder import Builder
 from importers.common.nodes import Unsupported
 from importers.pytorch.evaluation import aliasing
 from importers.pytorch.evaluation.attributes import Attributes, LaterValues
-from importers.pytorch.evaluation.values import Dict, Heap, List, Maybe, Number, Symbolic, Tensor, View, number_expr
+from importers.pytorch.evaluation.values import Dict, Heap, List, Maybe, Number, Symbolic, Tensor, number_expr
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import AtenConverter, Updating, aten
 from span import ops
@@ -66,7 +66,9 @@ class Evaluator:
                 raise
             results = self._without_converter(node, arguments, lowered, reason if converter else None)
         else:
-            results = self._raise(results, converter, node, arguments, lowered)
+            results = self._as_values(results, converter, node, arguments, lowered)
+            if aliasing.asks_channels_last(arguments) and isinstance(results, Tensor):
+                results.contiguous = None
         first = next(iter(arguments.values()), None)
         if out is not None:
             self.write(out, self.heap.read(results), resizes=True)
@@ -128,9 +130,9 @@ class Evaluator:
         except Unsupported as refusal:
             if self.builder.options.unsupported != "opaque" or node.declared_types() is None:
                 raise (reason or refusal) from None
-        return self._raise(self.builder.apply(node, [lowered]), None, node, arguments, lowered)
+        return self._as_values(self.builder.apply(node, [lowered]), None, node, arguments, lowered)
 
-    def _raise(
+    def _as_values(
         self,
         results: Any,
         converter: AtenConverter | None,
@@ -167,17 +169,7 @@ class Evaluator:
                 again = self.builder.apply(node, [{**lowered, name: source}])
                 return again if index is None else again[index]
 
-            source = lowered[name]
-            shares = aliasing.shares_memory(kind, first, result is source, arguments)
-            contiguous = aliasing.view_is_contiguous(result, source, first.contiguous)
-            if shares and result is source and kind != "view":
-                return first
-            if shares:
-                return Tensor(first.storage, View(first.view, replay, first.storage.value, source, result), contiguous)
-            tensor = Tensor.of(result, (kind == "contiguous" and shares is False) or first.contiguous or None)
-            if shares is None:
-                tensor.storage.may_be(first.storage)
-            return tensor
+            return aliasing.derived(kind, first, lowered[name], result, replay, arguments)
 
         if isinstance(results, list | tuple):
             return [as_value(result, index) for index, result in enumerate(results)]

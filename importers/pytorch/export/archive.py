@@ -124,7 +124,8 @@ def _read_program(archive: _Archive) -> Program:
     ranges = {
         name: (_bound(span["min_val"]), _bound(span["max_val"])) for name, span in document["range_constraints"].items()
     }
-    program = Program(_graph(module["graph"]), _inputs(module, weights), mutates, list(keys), ranges)
+    guards = list(map(str, document.get("guards_code", ())))
+    program = Program(_graph(module["graph"]), _inputs(module, weights), mutates, list(keys), ranges, guards)
     if len(program.inputs) != len(program.graph.inputs):
         raise ValueError("its signature does not fit its graph")
     return program

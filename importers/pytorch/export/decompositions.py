@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from importers.common.nodes import Unsupported
+from importers.pytorch.dtypes import dtype_of_code
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.values import List, Symbolic, Tensor, as_number
 from importers.pytorch.export.graph import Graph
@@ -60,8 +61,6 @@ def decompose(evaluator: Evaluator, node: TorchNode, arguments: dict[str, Any]) 
         try:
             graph, inputs, returns_list = _trace(evaluator, operator, definition, arguments)
             results = Interpreter(evaluator, inline=True).run(graph, inputs)
-        except Unsupported as reason:
-            raise Unsupported(str(reason) or "torch decomposes it into operators that are not supported") from None
         finally:
             _in_progress.pop()
     # A definition may hand back an operand, or a view of it, where the operator promises a new tensor.
@@ -78,7 +77,6 @@ def _trace(
     from torch.fx.experimental.proxy_tensor import make_fx
     from torch.fx.experimental.symbolic_shapes import ShapeEnv, _constrain_range_for_size
 
-    from importers.pytorch.dtypes import dtype_of_code
     from importers.pytorch.export.live import read_graph
 
     environment = ShapeEnv()

@@ -111,7 +111,7 @@ class Program:
 
     `mutates` gives, by position, the outputs that are new values of a weight, or None for those of an
     input. `output_keys` has a name for each other output that the model returns in a dict. `ranges`
-    are the bounds that export put on symbols.
+    are the bounds that export put on symbols, and `guards` its other assumptions, as Python.
     """
 
     graph: Graph
@@ -119,6 +119,7 @@ class Program:
     mutates: Mapping[int, str | None]
     output_keys: Sequence[str | None]
     ranges: Mapping[str, tuple[int | None, int | None]]
+    guards: Sequence[str]
 
 
 def node_name(scope: str, name: str) -> str:

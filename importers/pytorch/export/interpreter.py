@@ -6,40 +6,36 @@ from typing import Any
 
 import numpy as np
 
-from importers.common.builder import Builder
 from importers.common.driver import Outputs
 from importers.common.nodes import Unsupported
 from importers.pytorch.evaluation import control, numbers
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.values import List, Symbolic, Tensor, as_number
 from importers.pytorch.export.graph import Declared, ExportNode, Graph, Program, Ref, UserInput, Weight
-from importers.pytorch.nodes import TorchNode
+from importers.pytorch.export.guards import guard_inputs
 from span import ops
-from span.errors import ConversionError, InputError, InvalidModelError
-from span.ir.dims import UNKNOWN, Dim, SymbolicDim, format_shape, provably_different
+from span.errors import ConversionError, InvalidModelError
+from span.ir.dims import UNKNOWN, format_shape, provably_different
 from span.ir.expr import Expr
-from span.ir.types import TensorType
-from span.ops.shapes import index_scalar
-
-# Export assumes that no size is 0 or 1, and that is the one bound which torch does not check.
-_ASSUMED_LEAST = 2
 
 
 def convert_program(evaluator: Evaluator, program: Program) -> Outputs:
-    builder, sizes = evaluator.builder, _Sizes(evaluator, program)
+    inputs: dict[str, tuple[UserInput, Expr]] = {}
 
     def weight(given: Weight) -> Any:
         load = functools.partial(evaluator.attributes.weight, given.name, given.key, given.read)
         return evaluator.attributes.slot(given.name, load).value
 
-    def read_input(given: Any) -> Any:
+    def read_input(name: str, given: Any) -> Any:
         if not isinstance(given, UserInput):
             return weight(given) if isinstance(given, Weight) else given
-        expr = builder.input(given.name, given.shape, given.dtype)
-        sizes.check(given, expr)
+        expr = evaluator.builder.input(given.name, given.shape, given.dtype)
+        inputs[name] = given, expr
         return as_number(expr) if given.is_number else Tensor.of(expr, True)
 
-    results = Interpreter(evaluator).run(program.graph, list(map(read_input, program.inputs)))
+    arguments = list(map(read_input, program.graph.inputs, program.inputs))
+    guard_inputs(evaluator, program, inputs)
+    results = Interpreter(evaluator).run(program.graph, arguments)
     named = [ref.name if isinstance(ref, Ref) else "output" for ref in program.graph.outputs]
     returned = [(name, results[index]) for index, name in enumerate(named) if index not in program.mutates]
     keys = program.output_keys if len(program.output_keys) == len(returned) else [None] * len(returned)
@@ -57,40 +53,6 @@ def convert_program(evaluator: Evaluator, program: Program) -> Outputs:
         return outputs
 
     return Outputs(evaluator.finish(finish))
-
-
-class _Sizes:
-    """Holds the inputs to what export fixed: the program is only right for those types and within those bounds."""
-
-    def __init__(self, evaluator: Evaluator, program: Program) -> None:
-        self._evaluator = evaluator
-        self._ranges = dict(program.ranges)
-        self._chosen: dict[Dim, Dim] = {}
-
-    def check(self, given: UserInput, expr: Expr) -> None:
-        fits = expr.dtype == given.dtype
-        for axis, (declared, dim) in enumerate(zip(given.shape, expr.shape, strict=True)):
-            if isinstance(declared, int):
-                fits &= dim == declared
-            elif declared is not UNKNOWN:
-                fits &= not provably_different(self._chosen.setdefault(declared, dim), dim)
-            if isinstance(declared, SymbolicDim) and declared.name in self._ranges:
-                check = functools.partial(_require_range, self._evaluator.builder, expr, axis, given.name)
-                limits = self._ranges.pop(declared.name)
-                self._evaluator.emit(TorchNode(given.name, "Input"), functools.partial(check, *limits))
-        if not fits:
-            raise InputError(
-                f"input {given.name!r}: the program was exported for {TensorType(given.shape, given.dtype)}, "
-                f"and cannot take {expr.type}. Export it again, with dynamic_shapes for the sizes that vary"
-            )
-
-
-def _require_range(builder: Builder, x: Expr, axis: int, name: str, least: int | None, most: int | None) -> None:
-    size = index_scalar(ops.size(x, axis))
-    if least is not None and least > _ASSUMED_LEAST:
-        builder.require(ops.greater_equal(size, least), f"axis {axis} of {name} was exported for at least {least}")
-    if most is not None and most < 2**62:
-        builder.require(ops.less_equal(size, most), f"axis {axis} of {name} was exported for at most {most}")
 
 
 class Interpreter:
@@ -121,7 +83,10 @@ class Interpreter:
 
         for node in graph.nodes:
             if self._inline:
-                evaluate(node)
+                try:
+                    evaluate(node)
+                except Unsupported as reason:
+                    raise Unsupported(str(reason) or f"torch decomposes it into {node.op_type}") from None
             else:
                 self.evaluator.emit(node, functools.partial(evaluate, node), computes=node.op_type not in _WRAPPERS)
         return list(map(resolve, graph.outputs))
@@ -149,7 +114,9 @@ class Interpreter:
             values[names] = result
             if isinstance(declared, Declared) and isinstance(result, Tensor):
                 _check_type(self.evaluator.heap.read(result), declared)
-                result.contiguous = declared.contiguous
+                # A decomposition is traced on contiguous stand-ins, whose layout may not be the operands'.
+                if not self._inline:
+                    result.contiguous = declared.contiguous
 
 
 def _check_type(expr: Expr, declared: Declared) -> None:

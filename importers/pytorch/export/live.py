@@ -62,7 +62,7 @@ def read_program(exported: Any) -> Program:
         for size, limits in exported.range_constraints.items()
     }
     keys = list(leaf_keys(_structure(exported.call_spec.out_spec)))
-    return Program(graph, list(map(read_input, specs)), mutates, keys, ranges)
+    return Program(graph, list(map(read_input, specs)), mutates, keys, ranges, getattr(exported, "_guards_code", ()))
 
 
 def read_graph(module: Any) -> Graph:

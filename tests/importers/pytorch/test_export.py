@@ -31,6 +31,15 @@ def test_dynamic_shapes_keep_their_names():
         span.run(mod, [tensor(61, 4), tensor(60, 4)])
 
 
+def test_a_branch_that_export_took_on_a_size_is_guarded():
+    def function(x):
+        return x * 2 if x.shape[0] % 3 == 1 else x
+
+    mod = check(function, tensor(4), readers=BOTH, dynamic_shapes=({0: Dim.AUTO},), also=[(tensor(7),)])
+    with pytest.raises(span.ExecutionError, match="exported for inputs where"):
+        span.run(mod, [tensor(8)])
+
+
 def test_shape_may_fix_a_symbol_but_not_change_a_size():
     source = prepared("exported", nn.Linear(5, 3).eval(), [tensor(2, 5)], ({0: Dim("n")},))
     assert from_pytorch(source, [("x", (7, 5))])[0].outputs["linear"].shape == (7, 3)

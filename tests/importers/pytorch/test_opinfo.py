@@ -91,8 +91,9 @@ def table(matching, drawing, refused):
 
 Written by `pytest -m conformance tests/importers/pytorch/test_opinfo.py`, with torch {torch.__version__}.
 
-**{len(matching)} of {total} operators match torch ({len(matching) / total:.1%}), {len(refused)} are refused,
-and none is wrong.** These are the entries of torch's OpInfo database that accept float32, survive `torch.export` and
+**{len(matching)} of {total} operators match torch ({len(matching) / total:.1%}), {len(refused)} are refused, none is wrong.**
+
+These are the entries of torch's OpInfo database that accept float32, survive `torch.export` and
 give repeatable, real, dense, non-empty tensors. Each is run on up to {SAMPLES} samples, spread evenly over those that
 OpInfo offers, and must match on all of them in values, shape and dtype. Another {len(drawing)} draw random numbers or
 return uninitialised memory on some sample; those samples are checked by shape and dtype, and the operators are left
