@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from span.errors import MissingSpanError, UsageError, counted
 from span.ir.dtypes import Array, is_float, kind
@@ -135,6 +135,15 @@ class Module:
 
     def __str__(self) -> str:
         return self.astext()
+
+    def __copy__(self) -> Module:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Module:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("a Module is not pickled; write it with span.save, and read it back with span.load")
 
     def _repr_html_(self) -> str:
         from span.text.highlight import as_html

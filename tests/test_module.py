@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -58,3 +61,10 @@ def test_inputs_outputs_and_expressions():
     assert all(position[operand] < position[expr] for expr in position for operand in expr.operands)
     with pytest.raises(span.UsageError, match="no function 'other'"):
         mod["other"]
+
+
+def test_a_module_is_its_own_copy_and_pickling_points_to_save():
+    mod = dense()
+    assert copy.copy(mod) is copy.deepcopy(mod) is mod
+    with pytest.raises(span.UsageError, match=r"span\.save"):
+        pickle.dumps(mod)
