@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from importers.common.options import ImportOptions
 from importers.tensorflow.graph import Graph, mark_wanted, split_name
 from importers.tensorflow.loose_ends import infer_outputs
@@ -80,12 +82,12 @@ class Endpoints:
     def _input(self, tensor: Tensor, key: str | None, stand_in: Node | None = None) -> Input:
         node, port = tensor
         dtypes = node.schema.result_dtypes(node.proto)
-        dtype = dtypes[port] if port < len(dtypes) else node.attribute("T") or node.attribute("dtype")
+        dtype = dtypes[port] if port < len(dtypes) else _guessed_dtype(node)
         if isinstance(dtype, str):
             raise InputError(f"{tensor.name!r} cannot be an input: it holds a {dtype}, not a tensor")
         shapes = node.declared_shapes()
         shape = shapes[port] if port < len(shapes) else None
-        if node.op_type.startswith("Placeholder"):
+        if node.op_type in PLACEHOLDERS or node.op_type == "PlaceholderWithDefault":
             declared = node.attribute("shape")
             ambiguous = declared == () and self._graph.model.graph.versions.producer < _SCALAR_PLACEHOLDERS_SINCE
             if not ambiguous or not {*_spellings(tensor), key} & {*self._options.shape}:
@@ -151,6 +153,11 @@ class Endpoints:
             if node.instance is not graph.main and node.instance.nodes.get(node.name) is node:
                 by_name[node.name].append(node)
         return by_name
+
+
+def _guessed_dtype(node: Node) -> DType | None:
+    """For an op with no definition, from the attributes that by custom give it."""
+    return next((value for name in ("T", "dtype") if isinstance(value := node.attribute(name), np.dtype)), None)
 
 
 def _spellings(tensor: Tensor) -> list[str]:

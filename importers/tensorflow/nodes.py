@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from importers.common.nodes import SourceNode
 from importers.tensorflow.model import Model, Proto
-from importers.tensorflow.schemas import Schema, decode
+from importers.tensorflow.schemas import Schema
 from importers.tensorflow.values import plain
 from span.errors import InvalidModelError
 from span.ir.dtypes import STRING
@@ -114,8 +114,7 @@ class Node(SourceNode):
         return [Origin(self.framework, self.name, self.op_type, scope, frames, next_id())]
 
     def declared_shapes(self) -> Sequence[Sequence[int | None] | None]:
-        attr = self.proto.attr
-        return decode(attr["_output_shapes"], {}) or () if "_output_shapes" in attr else ()
+        return self.attribute("_output_shapes") or ()
 
     def declared_types(self) -> Sequence[Type] | None:
         dtypes, shapes = self.schema.result_dtypes(self.proto), self.declared_shapes()
@@ -135,7 +134,7 @@ class Node(SourceNode):
 
     def attribute(self, name: str) -> Any:
         """One attribute, or None, without decoding the others."""
-        return decode(self.proto.attr[name], self.instance.model.contents) if name in self.proto.attr else None
+        return self.schema.given(self.proto, name, self.instance.model.contents)
 
     def twin(self, kind: type[Node]) -> Any:
         """An unconnected node of another kind, with the same origin."""

@@ -9,9 +9,10 @@ from span.errors import InvalidModelError
 from span.ir.dtypes import DType
 
 _MOST_IN_A_LIST = 1 << 20
+_KIND_OF_FIELD = {"s": "string", "i": "int", "f": "float", "b": "bool"}
 
 
-def decode(value: Proto, contents: Mapping[bytes, memoryview]) -> Any:
+def _decode(value: Proto, contents: Mapping[bytes, memoryview]) -> Any:
     """An AttrValue as a Python value. A function is its name, and a list a tuple."""
     field = value.WhichOneof("value")
     if field != "list":
@@ -43,7 +44,10 @@ class Schema:
         self._inputs: Sequence[Proto] = op_def.input_arg if op_def else ()
         self._outputs: Sequence[Proto] = op_def.output_arg if op_def else ()
         attrs = op_def.attr if op_def else ()
-        self._defaults = {attr.name: decode(attr.default_value, {}) for attr in attrs if attr.HasField("default_value")}
+        self._defaults = {
+            attr.name: _decode(attr.default_value, {}) for attr in attrs if attr.HasField("default_value")
+        }
+        self._kinds = {"_output_shapes": "list(shape)", **{attr.name: attr.type for attr in attrs}}
         # The operands themselves tell their number and their dtypes.
         self._implied = {name for arg in self._inputs for name in (arg.type_attr, arg.number_attr, arg.type_list_attr)}
         self._free_defaults = {name: value for name, value in self._defaults.items() if name not in self._implied}
@@ -53,11 +57,19 @@ class Schema:
     def attributes(self, node: Proto, contents: Mapping[bytes, memoryview], *, implied: bool = False) -> dict[str, Any]:
         """A node's attributes, with the defaults of those that it leaves out."""
         attrs = dict(self._defaults if implied else self._free_defaults)
-        given = node.attr
-        for name in given:
+        for name in node.attr:
             if not name.startswith("_") and (implied or name not in self._implied):
-                attrs[name] = decode(given[name], contents)
+                attrs[name] = self.given(node, name, contents)
         return attrs
+
+    def given(self, node: Proto, name: str, contents: Mapping[bytes, memoryview]) -> Any:
+        """An attribute as the node has it, or None."""
+        if name not in node.attr:
+            return None
+        value, kind = node.attr[name], self._kinds.get(name)
+        if kind is not None and not _is_of_kind(value, kind):
+            raise InvalidModelError(f"node {node.name!r} is damaged: its attribute {name!r} is not a {kind}")
+        return _decode(value, contents)
 
     def grouped(self, node: Proto, inputs: list[Any]) -> list[Any]:
         """One entry for each input of the definition, where some are lists."""
@@ -93,7 +105,7 @@ class Schema:
         return dtypes
 
     def _attribute(self, node: Proto, name: str) -> Any:
-        return decode(node.attr[name], {}) if name in node.attr else self._defaults.get(name)
+        return self.given(node, name, {}) if name in node.attr else self._defaults.get(name)
 
     def _length(self, node: Proto, arg: Proto) -> int:
         if arg.type_list_attr:
@@ -117,6 +129,14 @@ class Schemas(dict[str, Schema]):
 
         schema = self[op_type] = Schema(op_def_registry.get(op_type) or self._brought.get(op_type))
         return schema
+
+
+def _is_of_kind(value: Proto, kind: str) -> bool:
+    field = value.WhichOneof("value")
+    if field != "list":
+        return bool(_KIND_OF_FIELD.get(field, field) == kind) or (field is None and kind.startswith("list"))
+    kinds = {f"list({_KIND_OF_FIELD.get(held.name, held.name)})" for held, _ in value.list.ListFields()}
+    return kind.startswith("list") and kinds <= {kind}
 
 
 def _is_list(arg: Proto) -> bool:

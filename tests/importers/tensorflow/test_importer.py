@@ -131,6 +131,13 @@ def test_a_damaged_graph(nodes, cause):
         from_tensorflow(graph_def_of(("x", "Placeholder", []), *nodes))
 
 
+def test_an_attribute_of_the_wrong_kind():
+    graph_def = graph_def_of(("x", "Placeholder", []), ("y", "Neg", ["x"]))
+    graph_def.node[0].attr["shape"].i = 3
+    with pytest.raises(span.InvalidModelError, match="'shape' is not a shape"):
+        from_tensorflow(graph_def)
+
+
 def test_a_constant_whose_bytes_disagree_with_its_shape():
     graph_def = trace(lambda x: x + X, X).graph.as_graph_def()
     graph_def.node[1].attr["value"].tensor.tensor_content = b"12345"

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.conformance
 
 FAMILIES = [
     "ResNet50",
-    "MobileNetV2",
+    "DenseNet121",
     "MobileNetV3Small",
     "EfficientNetB0",
     "VGG16",
