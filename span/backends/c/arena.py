@@ -1,6 +1,6 @@
 """Placing buffers in one arena, so that only those never needed at the same time overlap."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +21,15 @@ class Arena(NamedTuple):
 
 
 def plan_arena(lifetimes: Mapping[Buffer, tuple[int, int]]) -> Arena:
-    """The largest buffer first, each at the lowest offset that is free from its first use to its last."""
-    buffers = sorted(lifetimes, key=lambda buffer: -buffer.nbytes)
+    """The best packing is NP-hard to find, so this takes the smallest of a few greedy ones."""
+    by_size = sorted(lifetimes, key=lambda buffer: -buffer.nbytes)
+    by_area = sorted(by_size, key=lambda buffer: buffer.nbytes * (lifetimes[buffer][0] - lifetimes[buffer][1] - 1))
+    by_age = sorted(by_size, key=lambda buffer: (-buffer.nbytes.bit_length(), lifetimes[buffer][0]))
+    return min((_placed(order, lifetimes) for order in (by_size, by_area, by_age)), key=lambda arena: arena.size)
+
+
+def _placed(buffers: Sequence[Buffer], lifetimes: Mapping[Buffer, tuple[int, int]]) -> Arena:
+    """Each buffer in turn, at the lowest offset that is free from its first use to its last."""
     first, last = np.array([lifetimes[buffer] for buffer in buffers], np.int64).reshape(-1, 2).T.copy()
     placed: list[tuple[int, int]] = []
     for count, buffer in enumerate(buffers):

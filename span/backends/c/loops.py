@@ -7,11 +7,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from span.backends.c import scalars
 from span.backends.c.blocks import Block, Index, plus
 from span.backends.c.element_types import value_type
 from span.backends.c.views import Sizes, View, merged
-from span.ir.dtypes import DType
+from span.ir.dtypes import INT32, DType
 from span.ir.expr import Call, Expr
 from span.ir.spans import Span
 
@@ -19,15 +21,20 @@ from span.ir.spans import Span
 LANES = 16
 _WIDEST_TILE = 64
 _TILE_TOTALS = 128
+_WORD = 4
 
 
 @dataclass(frozen=True)
 class Formula:
-    """Elementwise `steps`, operands first, on `leaves` that are all broadcast to one shape."""
+    """Elementwise `steps`, operands first, on `leaves` that are all broadcast to one shape.
+
+    A leaf in `bytes_of` is a view of words, which hold the bytes along its last axis.
+    """
 
     result: Expr | None
     leaves: Mapping[Expr | None, View]
     steps: Sequence[Call] = ()
+    bytes_of: Mapping[Expr | None, DType] = field(default_factory=dict)
 
     @staticmethod
     def of(view: View) -> Formula:
@@ -47,6 +54,8 @@ class Formula:
     def value(self, block: Block, index: Index, given: Mapping[Expr | None, str] = {}) -> str:
         """Writes the steps for one element. `given` holds the values of operands that are not leaves."""
         values = {**given, **{leaf: block.load(view, index) for leaf, view in self.leaves.items()}}
+        for leaf, dtype in self.bytes_of.items():
+            values[leaf] = block.let(INT32, scalars.apply("byte", dtype, values[leaf], index[-1]))
         for step in self.steps:
             values[step] = block.let(step.dtype, scalars.compute(step, [values[arg] for arg in step.args]), step.span)
         return values[self.result]
@@ -95,8 +104,11 @@ def write_accumulation(block: Block, sums: Accumulation, ending: Formula, destin
     depth = merged(sums.depth, [view.strides[rank:] for view in inner])
     shape = merged(sums.shape, [view.strides[:rank] for view in (*inner, *outer)])
     shape = (*[1] * (2 - len(shape)), *shape)
+    height, width = _tile_shape(*shape[-2:], shares_rows=len(sums.operands) > 1)
+    in_words = LANES <= width < _WIDEST_TILE and depth and depth[-1] % _WORD == 0 and any(map(_holds_bytes, inner))
+    depth = (*depth[:-1], depth[-1] // _WORD, _WORD) if in_words else depth
     operands = [operand.map(lambda view: view.reshaped(shape + depth)) for operand in sums.operands]
-    height, width = _tile_shape(*shape[-2:], shares_rows=len(operands) > 1)
+    operands = [_in_words(operand) if in_words else operand for operand in operands]
     with (
         block.loops(shape[:-2]) as lead,
         _tiles(block, shape[-2], height) as top,
@@ -124,6 +136,22 @@ def write_accumulation(block: Block, sums: Accumulation, ending: Formula, destin
                 total = scalars.converted(total, sums.dtype, sums.call.dtype)
             value = ending.map(lambda view: view.reshaped(shape)).value(block, index, {sums.call: total})
             block.store(destination.reshaped(shape), index, value, ending.span)
+
+
+def _holds_bytes(view: View) -> bool:
+    return view.buffer.home == "weights" and view.dtype.itemsize == 1 and math.prod(view.distinct_shape) > _WIDEST_TILE
+
+
+def _in_words(operand: Formula) -> Formula:
+    """Compilers size their vectors by a loop's narrowest load, so a few lanes of bytes would fill only a quarter."""
+    chosen = {leaf: view for leaf, view in operand.leaves.items() if _holds_bytes(view) and view.strides[-1]}
+    leaves = dict(operand.leaves)
+    for leaf, view in chosen.items():
+        order = [axis for axis in view.order if axis < len(view.shape) - 1]
+        words = np.ascontiguousarray(view.transposed([*order, len(order)]).contents()).view("<u4").astype(np.uint32)
+        restored = View.of(words, view.buffer.name).transposed([*np.argsort(order).tolist(), len(order)])
+        leaves[leaf] = restored.broadcast(view.shape)
+    return replace(operand, leaves=leaves, bytes_of={leaf: view.dtype for leaf, view in chosen.items()})
 
 
 def _tile_shape(rows: int, columns: int, shares_rows: bool) -> tuple[int, int]:

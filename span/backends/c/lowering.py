@@ -11,12 +11,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from span.backends.c.fusion import Fusion, is_elementwise
 from span.backends.c.loops import Accumulation, Formula, write_accumulation, write_formula
 from span.backends.c.program import Program
 from span.backends.c.views import Buffer, Value, View, static_shape
 from span.errors import SpanError, UsageError
-from span.ir.dtypes import DType, is_integer
+from span.ir.dtypes import Array, DType, is_integer
 from span.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var
 from span.ir.known import concrete
 from span.ir.types import TensorType
@@ -29,6 +31,14 @@ Emit: TypeAlias = Callable[["Lowering", Expr], "Value | Accumulation"]
 def scratch(shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None) -> View:
     """New memory in the arena."""
     return View.whole(Buffer(dtype, math.prod(shape), "arena"), shape, order)
+
+
+def _narrowed(data: Array) -> Array:
+    """Integers in the narrowest type that holds them, since folding may have widened small weights."""
+    if data.dtype.kind == "i" and data.itemsize > 1 and data.size > 1:
+        low, high = int(data.min()), int(data.max())
+        return data.astype(np.min_scalar_type(min(low, -1 - high, -1)), copy=False)
+    return data
 
 
 class Lowering:
@@ -112,7 +122,7 @@ class Lowering:
     def _visit(self, expr: Expr) -> None:
         match expr:
             case Constant():
-                self._values[expr] = View.of(expr.data, expr.name or "")
+                self._values[expr] = View.of(_narrowed(expr.data), expr.name or "")
             case Var():
                 raise UsageError(f"the function uses %{expr.name}, which is not one of its parameters")
             case Tuple():

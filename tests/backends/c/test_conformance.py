@@ -1,0 +1,99 @@
+"""ONNX's node cases and the public models. Each matches or is refused by span; a wrong number fails."""
+
+import collections
+import importlib.util
+
+import pytest
+
+import span
+from span.backends.executor import name_inputs
+from tests.support.c_target import SANITIZERS, run_exported
+from tests.support.matching import MODEL, REDUCED_PRECISION, assert_matches
+from tests.support.onnx_cases import node_cases
+from tests.support.random_graphs import random_inputs, random_module
+from tests.support.shared_models import load_model, model_inputs, model_path, runnable
+
+pytestmark = pytest.mark.conformance
+
+REFUSED = {
+    "onnx/qlstm_scan.onnx": "static shapes",
+    "pytorch/silero_vad.jit": "static shapes",
+    "tensorflow/dtln": "complex64",
+    "tensorflow/mtcnn.pb": "static shapes",
+    "tensorflow/tf2onnx_lstm.pb": "random_uniform",
+    "tflite/captcha_ocr_bilstm_while.tflite": "static shapes",
+    "tflite/ssd_mobilenet_v1_uint8.tflite": "non_max_suppression",
+    "tflite/yamnet.tflite": "complex64",
+}
+
+
+def outcome(backend, case):
+    try:
+        mod = case.imported()
+        case.check(span.run(mod, case.inputs))
+    except (span.SpanError, AssertionError):
+        return "not tried"
+    try:
+        outputs = backend.run(mod, case.inputs)
+    except span.TargetError as error:
+        assert error.span is not None, error
+        return "refused"
+    try:
+        case.check(outputs)
+    except AssertionError:
+        # The suite's tolerance is below one rounding step of float16, and near 0 below one of float32.
+        assert_matches(outputs, case.expected, 2e-3 if any(x.itemsize == 2 for x in case.expected) else 1e-6)
+        return "off in the last place"
+    return "match"
+
+
+def test_node_cases(on_c):
+    cases, names = node_cases(), collections.defaultdict(list)
+    for name, case in cases.items():
+        try:
+            names["not tried" if case.random else outcome(on_c, case)].append(name)
+        except (span.SpanError, AssertionError) as error:
+            names["wrong"].append(f"{name}: {error}")
+    print(f"of {len(cases)} cases:", {result: len(found) for result, found in names.items()})
+    assert not names["wrong"], "\n".join(names["wrong"])
+    assert len(names["match"]) >= 0.5 * len(cases)
+    remainders = {name for name in cases if name.startswith("test_mod_")}
+    assert remainders and remainders <= set(names["match"])
+
+
+@pytest.mark.parametrize("file", runnable())
+def test_public_models_under_the_sanitizers(on_c, file, tmp_path):
+    """The importers' own tests hold the numpy target to each model's framework."""
+    if file.startswith("tensorflow") and not importlib.util.find_spec("tensorflow"):
+        pytest.skip("needs TensorFlow")
+    mod = load_model(file, static=True)
+    if file in REFUSED:
+        with pytest.raises(span.TargetError, match=REFUSED[file]) as refusal:
+            span.to_c(mod, tmp_path)
+        assert refusal.value.span is not None
+        return
+    named = [name_inputs(mod, (), model_inputs(file, seed)) for seed in range(1 + bool(mod.state))]
+    calls = [[inputs[name] for name in mod.inputs] for inputs in named]
+    reference = span.create_executor("vm", mod).evaluate()
+    # Where floats are rounded to integers or to 16 bits, a last-place difference can grow to a whole step.
+    rounds = any(e.label in ("quantize", "dynamic_fake_quantize") or "float16" in str(e.type) for e in mod.exprs())
+    for inputs, outputs in zip(calls, run_exported(mod, tmp_path, calls, ["-O1", *SANITIZERS]), strict=True):
+        assert_matches(outputs, reference.outputs_for(inputs, {}), REDUCED_PRECISION if rounds else MODEL)
+
+
+@pytest.mark.parametrize("file", ["tflite/resnet8_int8.tflite", "tflite/micro_wake_word_stream.tflite"])
+def test_integer_models_equal_litert_to_the_bit(on_c, file, monkeypatch):
+    from tests.support.tflite_reference import Reference
+
+    monkeypatch.setenv("CFLAGS", "-Wall -Wextra -Werror")
+    function, reference = on_c.evaluate(load_model(file, static=True)), Reference(model_path(file).read_bytes())
+    for seed in range(40):
+        inputs = list(model_inputs(file, seed).values())
+        assert_matches(function.outputs_for(inputs, {}), reference(inputs))
+
+
+@pytest.mark.parametrize("seed", range(100, 160))
+def test_random_graphs(on_c, seed):
+    mod = random_module(seed, 40, state=True)
+    inputs = random_inputs(mod, seed)
+    assert_matches(on_c.run(mod, inputs), span.run(mod, inputs), MODEL)

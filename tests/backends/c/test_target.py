@@ -1,0 +1,127 @@
+"""Control flow, state, refusals, and the compiler with its cache."""
+
+import concurrent.futures
+
+import numpy as np
+import pytest
+
+import span
+from span import ops
+from span.ir.op import get_op
+from tests.support.matching import MODEL, assert_matches, sample
+from tests.support.random_graphs import random_inputs, random_module
+from tests.support.torch_target import check_like_numpy, module_of
+
+NEGATE = module_of(lambda x: -x, [sample(3)])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_graphs_with_control_flow_and_state(on_c, seed):
+    mod = random_module(seed, state=True)
+    ours, reference = on_c.evaluate(mod), span.create_executor("vm", mod).evaluate()
+    for call in range(3):
+        inputs = random_inputs(mod, call)
+        assert_matches(ours.outputs_for((), inputs), reference.outputs_for((), inputs), MODEL)
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 4])
+def test_a_loop_may_swap_and_turn_what_it_carries(on_c, rounds):
+    def build(x, y, count):
+        kept = ops.exp(x)
+
+        def body(done, a, b, c):
+            (step,) = ops.cond(ops.less(done, 2), lambda: [ops.tanh(a @ kept) @ b], lambda: [kept])
+            return [done + 1, b + step, a, c.mT]
+
+        return ops.while_loop(lambda done, *_: ops.less(done, count), body, [span.const(0), x, y, x])
+
+    check_like_numpy(on_c, build, sample(3, 3), sample(3, 3, seed=1), np.array(rounds))
+
+
+def test_only_the_taken_branch_can_fail(on_c):
+    def build(x):
+        def guarded():
+            check = span.set_span(get_op("check")(ops.less(x, 5), message="x is too large"), "guard")
+            return [get_op("after")(check, x * 2)]
+
+        return ops.cond(ops.less(x, 9), guarded, lambda: [x])
+
+    function = on_c.evaluate(module_of(build, [sample()]))
+    assert (function(np.float32(2)), function(np.float32(10))) == (4, 10)
+    with pytest.raises(span.ExecutionError, match="x is too large\n  in guard"):
+        function(np.float32(7))
+
+
+def test_optionals(on_c):
+    x = span.Var("x", span.OptionalType(span.TensorType((2,))))
+    absent = get_op("optional_none")(type=x.type.element)
+    mod = span.Module(span.Function([x], span.Tuple([x, absent, get_op("optional_has_value")(x)])))
+    for given in (None, sample(2)):
+        assert_matches(on_c.run(mod, [given]), [given, None, np.array(given is not None)])
+    with pytest.raises(span.ExecutionError, match="absent"):
+        on_c.run(span.Module(span.Function([x], get_op("optional_value")(x))), [None])
+
+
+def test_a_long_chain(on_c):
+    def build(x):
+        for step in range(1500):
+            x = x * 1.001 if step % 2 else x - 0.002
+        return x
+
+    check_like_numpy(on_c, build, sample(5))
+
+
+def test_strided_inputs_and_threads(on_c):
+    function = on_c.evaluate(module_of(lambda x: ops.softmax(x @ x, axis=1), [sample(40, 40)]))
+    inputs = [sample(80, 40, seed=seed)[::-2].T for seed in range(32)]
+    expected = [function(np.ascontiguousarray(x)) for x in inputs]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert_matches(list(pool.map(function, inputs)), expected, 0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "build", "message", "where"),
+    [
+        (("batch", 3), "float32", ops.exp, r"static shapes.*batch.*--shape", "x"),
+        ((3,), "float32", ops.nonzero, "static shapes, but nonzero", "node"),
+        ((3,), "string", lambda x: ops.equal(x, x), "no type for string", "x"),
+        ((3, 3), "float32", get_op("determinant"), r"C cannot handle determinant\(", "node"),
+    ],
+)
+def test_refusals_name_the_span(shape, dtype, build, message, where, tmp_path):
+    mod = span.Module.from_expr(span.set_span(build(span.set_span(span.var("x", shape, dtype), "x")), "node"))
+    with pytest.raises(span.TargetError, match=message) as refusal:
+        span.to_c(mod, tmp_path / "out")
+    assert refusal.value.span.source_name == where
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_missing_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.raises(span.MissingDependencyError, match=r"'no-such-compiler' was not found.*set CC"):
+        span.run(NEGATE, [sample(3)], "c")
+
+
+def test_a_compiler_that_fails(on_c, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "--no-such-flag")
+    with pytest.raises(span.TargetError, match=r"(?s)failed:.*no-such-flag"):
+        on_c.evaluate(NEGATE)
+
+
+def test_the_cache_goes_by_code_and_not_by_weights(on_c, monkeypatch, tmp_path):
+    def scaled(weights):
+        mod = module_of(lambda x: x * span.const(weights), [weights])
+        assert_matches(on_c.run(mod, [weights]), [weights * weights])
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "c").iterdir()}
+
+    monkeypatch.setenv("MODELSPAN_CACHE", str(tmp_path))
+    first = scaled(sample(9))
+    assert len(first) == 1 and scaled(sample(9, seed=1)) == first
+    assert len(scaled(sample(10))) == 2
+
+
+def test_a_cache_that_cannot_be_written(on_c, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("MODELSPAN_CACHE", str(tmp_path / "file"))
+    with pytest.raises(span.TargetError, match="MODELSPAN_CACHE"):
+        on_c.evaluate(NEGATE)
