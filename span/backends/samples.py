@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from span.backends.executor import name_inputs
-from span.ir.dims import Dim, Shape, substitute, symbols_in
+from span.errors import TypeCheckError
+from span.ir import visit
+from span.ir.dims import UNKNOWN, Dim, Shape, substitute, symbols_in
 from span.ir.dtypes import STRING, DType, integer_range, is_integer, kind
-from span.ir.expr import Call, Control, Expr, TupleGetItem
+from span.ir.expr import Call, Control, Expr, TupleGetItem, Var
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType, Type
 from span.ir.values import Value, as_value
-from span.ir.visit import local_exprs
 from span.module import Module
 
 # Powers of two, which strided networks divide evenly.
@@ -57,9 +58,23 @@ def choose_sizes(mod: Module, known: dict[str, Dim]) -> dict[str, Dim]:
 
     def fits(sizes: dict[str, Dim]) -> bool:
         small = all(math.prod(_concrete(shape, sizes)) <= _MOST_ELEMENTS for shape in shapes)
-        return small and all(not isinstance(size := substitute(dim, sizes), int) or size > 0 for dim in dims)
+        positive = all(not isinstance(size := substitute(dim, sizes), int) or size > 0 for dim in dims)
+        return small and positive and _type_checks(mod, sizes)
 
     return next(filter(fits, choices[::2] + choices[1::2]), choices[0])
+
+
+def _type_checks(mod: Module, sizes: Mapping[str, Dim]) -> bool:
+    """Whether the types, inferred again at these sizes, fit together. It finds what an unknown size hides."""
+    if not any(isinstance(expr.type, TensorType) and UNKNOWN in expr.shape for expr in mod.exprs()):
+        return True
+    tensors = [param for param in mod.main.params if param.name not in mod.state and isinstance(param.type, TensorType)]
+    fixed: dict[Expr, Expr] = {p: Var(p.name, TensorType(_concrete(p.shape, sizes), p.dtype)) for p in tensors}
+    try:
+        visit.substitute(mod.main.body, fixed)
+    except TypeCheckError:
+        return False
+    return True
 
 
 def _concrete(shape: Shape, sizes: Mapping[str, Dim]) -> list[int]:
@@ -76,7 +91,7 @@ def _index_limits(mod: Module) -> dict[str, int]:
     limits: dict[str, int] = {}
     functions = [mod.main]
     for function in functions:
-        for expr in local_exprs(function):
+        for expr in visit.local_exprs(function):
             if isinstance(expr, Control):
                 for inner in expr.functions:
                     sources.update(

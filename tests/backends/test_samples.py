@@ -23,3 +23,10 @@ def test_given_inputs_fix_the_symbols_and_the_seed_fixes_the_rest():
     given = {"a": np.zeros((5, 2), "float32")}
     first, again, other = (complete_inputs(mod, given, seed)["b"] for seed in (0, 0, 1))
     assert first.shape == (5, 2) and (first == again).all() and (first != other).all()
+
+
+def test_a_length_is_long_enough_for_what_follows_an_unknown_size():
+    x = span.var("x", [1, 1, "time"])
+    residual = ops.conv(x, span.const(np.ones((1, 1, 3), "float32"))) + ops.slice_axis(x, 2, 2)
+    mod = span.Module.from_expr(ops.conv(residual, span.const(np.ones((1, 1, 100), "float32"))))
+    assert complete_inputs(mod)["x"].shape == (1, 1, 128)
