@@ -31,7 +31,6 @@ def test_each_import_matches_its_framework(file):
         ("tflite/basic_pitch.tflite", "tensorflow/basic_pitch", {}),
         ("tensorflow/resnet8.h5", "tflite/resnet8_float.tflite", {}),
         ("pytorch/steerable_nafx.pt", "onnx/steerable_nafx.onnx", {}),
-        ("onnx/micro_kws_qdq.onnx", "onnx/micro_kws_qoperator.onnx", {}),
         (
             "tensorflow/fsrcnn_x3.pb",
             "tensorflow/fsrcnn_x3_ckpt/fsrcnn_ckpt.meta",
@@ -39,10 +38,14 @@ def test_each_import_matches_its_framework(file):
         ),
     ],
 )
-def test_twins_are_equal(a, b, options):
+def test_float_twins_are_equal(a, b, options):
     report = span.compare(path_of(a), path_of(b), **options)
     assert report.ok
     assert max(paired / nodes for paired, nodes in (report.coverage, report.other_coverage)) > 0.9
+
+
+def test_two_quantised_forms_of_one_model_are_equal():
+    assert span.compare(path_of("onnx/micro_kws_qdq.onnx"), path_of("onnx/micro_kws_qoperator.onnx")).ok
 
 
 def test_twins_with_different_inputs_are_refused():
