@@ -60,11 +60,11 @@ class _Marker:
     def overlay(self, name: str, summary: str, marks: Iterable[Mark], unit: str = "", **more: Any) -> dict[str, Any]:
         """Amounts with a `unit` add up over a group; others give their maximum."""
         placed = [
-            [self._number(mark.expr), mark.tone, mark.amount if math.isfinite(mark.amount) else 0, *mark[3:]]
+            [number, mark.tone, mark.amount if math.isfinite(mark.amount) else 0, mark.badge, mark.note]
             for mark in marks
-            if mark.amount or mark.tone != "heat"
+            if (mark.amount or mark.tone != "heat") and (number := self._number(mark.expr)) >= 0
         ]
-        return {"name": name, "summary": summary, "unit": unit, "marks": [m for m in placed if m[0] >= 0], **more}
+        return {"name": name, "summary": summary, "unit": unit, "marks": placed, **more}
 
     def of_report(self, report: Report) -> Iterator[dict[str, Any]]:
         match report:
@@ -81,7 +81,9 @@ class _Marker:
                     for f in report.findings
                 ]
                 summary = f"{counted(len(marks), 'finding')} in {counted(report.checked, 'tensor')}"
-                yield self.overlay("Numerics", summary, marks, first=self._number(report.first and report.first.expr))
+                yield self.overlay(
+                    "Numerics", summary, marks, first=self._number(report.first.expr if report.first else None)
+                )
             case Partition():
                 yield self._regions(report)
             case _:
@@ -105,7 +107,11 @@ class _Marker:
             for row in report.rows
         ]
         return self.overlay(
-            "Error", summary, map(_error_mark, report.rows), plot=plot, first=self._number(first and first.expr)
+            "Error",
+            summary,
+            map(_error_mark, report.rows),
+            plot=plot,
+            first=self._number(first.expr if first else None),
         )
 
     def _regions(self, report: Partition) -> dict[str, Any]:

@@ -141,7 +141,7 @@ def _statistics(data: Array) -> dict[str, str]:
         for start in range(0, data.size, _ELEMENTS_AT_A_TIME):
             part = flat[start : start + _ELEMENTS_AT_A_TIME].astype(np.float64)
             low, high = np.minimum(low, part.min()), np.maximum(high, part.max())
-            total, squares, zeros = total + part.sum(), squares + part @ part, zeros + int((part == 0).sum())
+            total, squares, zeros = total + part.sum(), squares + float(part @ part), zeros + int((part == 0).sum())
         mean = total / data.size
         deviation = np.sqrt(np.maximum(squares / data.size - mean * mean, 0))
     figures = {"min": low, "max": high, "mean": mean, "std": deviation}
