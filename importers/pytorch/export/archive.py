@@ -21,7 +21,6 @@ from importers.pytorch.export.graph import (
     frames_of,
     is_contiguous,
     leaf_keys,
-    node_name,
     python_op_type,
 )
 from importers.pytorch.export.symbols import input_shapes
@@ -211,7 +210,7 @@ def _graph(graph: dict[str, Any]) -> Graph:
         arguments = {given["name"] or str(index): _argument(given["arg"]) for index, given in enumerate(node["inputs"])}
         nodes.append(
             ExportNode(
-                node_name(scope, str(name)),
+                str(name),
                 op_type,
                 scope=scope,
                 frames=frames_of(metadata.get("stack_trace") or ""),

@@ -37,6 +37,19 @@ class ExportNode(TorchNode):
     results: str | list[Any] | None = None
     declared: Declared | list[Any] | None = None
 
+    def __post_init__(self) -> None:
+        """It is made with export's own name for it, and the module path that export recorded."""
+        path, self.scope = self.scope, ""
+        # Nodes that export adds by itself have a placeholder for a path.
+        self.place_in("" if path.startswith("_empty_nn_module_stack") else path)
+
+    def place_in(self, scope: str) -> None:
+        if scope and not self.scope:
+            self.scope, self.name = scope, f"{scope}/{self.name}"
+            # Export records no module inside a branch or a loop.
+            for inner in self.inner_nodes():
+                inner.place_in(scope)
+
     def inner_nodes(self) -> Iterator[ExportNode]:
         for argument in self.arguments.values():
             if isinstance(argument, Graph):
@@ -67,10 +80,6 @@ class Graph:
             if isinstance(node.results, list):
                 # A name that nothing refers to is forgotten.
                 node.results = [name if isinstance(name, list) or name in used else None for name in node.results]
-            for inner in node.inner_nodes() if node.scope else ():
-                # Export records no module inside a branch or a loop.
-                if not inner.scope:
-                    inner.scope, inner.name = node.scope, node_name(node.scope, inner.name)
 
     def all_nodes(self) -> Iterator[ExportNode]:
         for node in self.nodes:
@@ -120,10 +129,6 @@ class Program:
     output_keys: Sequence[str | None]
     ranges: Mapping[str, tuple[int | None, int | None]]
     guards: Sequence[str]
-
-
-def node_name(scope: str, name: str) -> str:
-    return f"{scope}/{name}" if scope else name
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,7 +20,6 @@ from importers.pytorch.export.graph import (
     frames_of,
     is_contiguous,
     leaf_keys,
-    node_name,
     python_op_type,
 )
 from importers.pytorch.export.symbols import input_shapes
@@ -111,7 +110,7 @@ def read_graph(module: Any) -> Graph:
             example = node.meta.get("val")
             nodes.append(
                 ExportNode(
-                    node_name(scope, node.name),
+                    node.name,
                     _op_type(node.target),
                     scope=scope,
                     frames=frames_of(node.meta.get("stack_trace") or ""),

@@ -49,11 +49,15 @@ class Loader:
             return owner.slots.setdefault(name, Slot(UNINITIALIZED, owner.serial))
         if name not in owner.slots:
             home = self._first_paths.setdefault(_Identity(owner.source), owner.path)
-            path = f"{home}.{name}" if home else name
+            path = f"{home}.{name}".lstrip(".")
             held = owner.read_source(name)
             if isinstance(held, torch._C.ScriptModule):
                 owner.slots[name] = Slot(Object(held, owner.child_path(name)), 0)
             else:
+                if isinstance(held, list) and owner.is_module:
+                    # A recurrent layer reaches its parameters through a list. They keep their own names.
+                    for own, parameter in torch._C.ParameterDict(owner.source).items():
+                        self.value(parameter, f"{home}.{own}".lstrip("."))
                 owner.slots[name] = self._attributes.slot(path, lambda: self.value(held, path))
         return owner.slots[name]
 

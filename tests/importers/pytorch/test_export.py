@@ -27,6 +27,7 @@ def test_dynamic_shapes_keep_their_names():
         "(rows, 4)",
         "(2*rows, 2)",
     ]
+    assert {expr.span.scope for expr in mod.exprs()} == {""}
     with pytest.raises(span.ExecutionError, match="exported for at most 50"):
         span.run(mod, [tensor(61, 4), tensor(60, 4)])
 

@@ -85,13 +85,14 @@ def table(matching, drawing, refused):
         return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 120, break_long_words=False)
 
     total = len(matching) + len(refused)
+    share = len(matching) / total
     rows = "\n".join(f"| `{name}` | {reason} |" for name, reason in sorted(refused.items()))
     return f"""\
 # PyTorch operators
 
 Written by `pytest -m conformance tests/importers/pytorch/test_opinfo.py`, with torch {torch.__version__}.
 
-**{len(matching)} of {total} operators match torch ({len(matching) / total:.1%}), {len(refused)} are refused, none is wrong.**
+**{len(matching)} of {total} operators match torch ({share:.1%}), {len(refused)} are refused, none is wrong.**
 
 These are the entries of torch's OpInfo database that accept float32, survive `torch.export` and
 give repeatable, real, dense, non-empty tensors. Each is run on up to {SAMPLES} samples, spread evenly over those that

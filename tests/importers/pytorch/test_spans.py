@@ -138,3 +138,4 @@ def test_an_lstm_that_returns_output_and_state_appears_once(reader):
     mod = check(OutputAndState().eval(), tensor(4, 3, 5), readers=[reader])
     assert op_names(mod).count("lstm") == 1
     assert len(mod.outputs) == 3
+    assert set(mod.params) == set(OutputAndState().state_dict())
