@@ -27,6 +27,7 @@ class Block:
         self.parameters: dict[Buffer, str] = {}
         self.body: list[Line] = []
         self.can_fail = False
+        self._location = self.span.location if self.span else None
         self._spans = [expr.span for expr in exprs]
         self._status_for = status_for
         self._written: set[Buffer] = set()
@@ -34,8 +35,7 @@ class Block:
         self._numbers = itertools.count()
 
     def line(self, text: str, span: Span | None = None) -> None:
-        location = (span and span.location) or (self.span and self.span.location)
-        self.body.append(Line(INDENT * self._depth + text, location))
+        self.body.append(Line(INDENT * self._depth + text, (span.location if span else None) or self._location))
 
     @contextlib.contextmanager
     def braces(self, opening: str) -> Iterator[None]:
@@ -83,8 +83,11 @@ class Block:
                 terms.append(position if stride == 1 else f"{grouped} * {stride}")
         return f"{name}[{' + '.join([*terms, str(offset)] if offset or not terms else terms)}]"
 
+    def address(self, vector: View, *, written: bool = False) -> str:
+        return f"&{self.element(vector, ['0'], written=written)}"
+
     def load(self, view: View, index: Index) -> str:
-        if view.buffer.home == "weights" and math.prod(view.distinct_shape) == 1:
+        if view.buffer.home == "weights" and view.dtype.kind != "c" and math.prod(view.distinct_shape) == 1:
             return literal(view.contents().reshape(-1)[0], view.dtype)
         return scalars.loaded(self.element(view, index), view.dtype)
 
@@ -101,13 +104,12 @@ class Block:
             for buffer, name in self.parameters.items()
         ]
         signature = f"BLOCK {'int' if self.can_fail else 'void'} {self.name}({', '.join(parameters) or 'void'})"
-        location = self.span.location if self.span else None
         ending = [f"{INDENT}return 0;"] * self.can_fail + ["}"]
         return [
             *map(Line, span_comments(self._spans)),
-            *(Line(text, location) for text in (signature, "{")),
+            *(Line(text, self._location) for text in (signature, "{")),
             *self.body,
-            *(Line(text, location) for text in ending),
+            *(Line(text, self._location) for text in ending),
         ]
 
 

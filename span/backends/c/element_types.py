@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from span.errors import TargetError
-from span.ir.dtypes import DType, dtype_name, integer_range, is_float
+from span.ir.dtypes import DType, compute_dtype, dtype_name, integer_range, is_float
 
 _STORAGE = {
     "bool": "uint8_t",
     "float32": "float",
     "float64": "double",
+    "complex64": "float _Complex",
+    "complex128": "double _Complex",
     "float16": "uint16_t",
     "bfloat16": "uint16_t",
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -37,16 +39,17 @@ def value_type(dtype: DType) -> str:
 
 def suffix(dtype: DType) -> str:
     """What the names of the support functions for `dtype` end in."""
-    return {"float": "f32", "double": "f64"}.get(value_type(dtype)) or f"{value_type(dtype)[0]}{8 * dtype.itemsize}"
+    held = compute_dtype(dtype)
+    return f"{held.kind.replace('b', 'u')}{8 * held.itemsize}"
 
 
 def literal(value: Any, dtype: DType) -> str:
-    """`value`, exactly."""
+    """A real `value`, exactly."""
     if not is_float(dtype):
         number, bits = int(value), 8 * dtype.itemsize
         if dtype.kind == "i" and number == integer_range(dtype)[0]:
             return f"INT{bits}_MIN"
         return f"{number}u" if number >= 2**63 else str(number)
-    if not math.isfinite(number := float(value)):  # type: ignore[assignment]
-        return "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
-    return repr(number) if dtype.itemsize == 8 else f"{np.float32(number)!s}f"
+    if not math.isfinite(real := float(value)):
+        return "NAN" if math.isnan(real) else "INFINITY" if real > 0 else "-INFINITY"
+    return repr(real) if dtype.itemsize == 8 else f"{np.float32(real)!s}f"

@@ -140,7 +140,7 @@ class Interface:
 
 
 def _member(buffer: Buffer) -> str:
-    return f"as_{storage_type(buffer.dtype).removesuffix('_t')}"
+    return f"as_{buffer.dtype.name}"
 
 
 def _tensors(role: str, source: str, type_: Type, value: Value) -> list[_Tensor]:

@@ -104,7 +104,7 @@ def write_accumulation(block: Block, sums: Accumulation, ending: Formula, destin
     depth = merged(sums.depth, [view.strides[rank:] for view in inner])
     shape = merged(sums.shape, [view.strides[:rank] for view in (*inner, *outer)])
     shape = (*[1] * (2 - len(shape)), *shape)
-    height, width = _tile_shape(*shape[-2:], shares_rows=len(sums.operands) > 1)
+    height, width = _tile_shape(shape[-2], shape[-1], shares_rows=len(sums.operands) > 1)
     in_words = LANES <= width < _WIDEST_TILE and depth and depth[-1] % _WORD == 0 and any(map(_holds_bytes, inner))
     depth = (*depth[:-1], depth[-1] // _WORD, _WORD) if in_words else depth
     operands = [operand.map(lambda view: view.reshaped(shape + depth)) for operand in sums.operands]

@@ -71,7 +71,12 @@ class Program:
     def definitions(self) -> list[Line]:
         """All that goes before the function that runs the model."""
         support = scalars.support_for(line.text for block in self._blocks for line in block.body)
-        paragraphs = [[Line(text)] for text in (scalars.support_file("prelude.h"), *support)]
+        # The header takes the names `I` and `complex`, and small C libraries lack it.
+        is_complex = any("_Complex" in line.text for block in self._blocks for line in block.body) or any(
+            buffer.dtype.kind == "c" for buffer in self._lifetimes
+        )
+        prelude = "#include <complex.h>\n" * is_complex + scalars.support_file("prelude.h")
+        paragraphs = [[Line(text)] for text in (prelude, *support)]
         paragraphs += [block.definition() for block in self._blocks]
         return [line for paragraph in paragraphs for line in (*paragraph, Line(""))]
 

@@ -13,7 +13,7 @@ from importlib import resources
 import numpy as np
 
 from span.backends.c.element_types import is_half, storage_type, suffix, value_type
-from span.ir.dtypes import BOOL, DType, is_float
+from span.ir.dtypes import BOOL, DType, is_float, is_integer
 from span.ir.expr import Call
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
@@ -27,6 +27,7 @@ _HEADERS_OF_TYPES = {
     "integers.h": "i1 i2 i4 i8 u1 u2 u4 u8",
     "signed.h": "i1 i2 i4 i8",
     "unsigned.h": "u1 u2 u4 u8",
+    "complex.h": "c8 c16",
     "halves.h": "f4",
 }
 _CALLED = re.compile(r"\w+(?=\()")
@@ -35,7 +36,11 @@ _CALLED = re.compile(r"\w+(?=\()")
 def is_scalar_op(call: Call) -> bool:
     """Whether `compute` can write the call, if C has its dtypes."""
     name = call.op.name
-    known = name in ("cast", "bitcast", *_IN_LIBM) or any(f"{name}_{end}" in _definitions() for end in ("f32", "i32"))
+    if name == "bitcast" and "c" in (call.dtype.kind, call.args[0].dtype.kind):
+        return False
+    known = name in ("cast", "bitcast", *_IN_LIBM) or any(
+        f"{name}_{end}" in _definitions() for end in ("f32", "i32", "c64")
+    )
     return call.op.elementwise and known
 
 
@@ -50,10 +55,16 @@ def compute(call: Call, operands: Sequence[str]) -> str:
 
 def apply(name: str, dtype: DType, *operands: str) -> str:
     """An op, or another support function, on values of `dtype`."""
-    if is_float(dtype) and name in _OPERATORS:
-        return f" {_OPERATORS[name]} ".join(operands)
-    ending = "f" * (dtype.itemsize < 8) if is_float(dtype) and name in _IN_LIBM else f"_{suffix(dtype)}"
-    return f"{name}{ending}({', '.join(operands)})"
+    function = f"{name}_{suffix(dtype)}"
+    if function not in _definitions():
+        if name in _OPERATORS:
+            return f" {_OPERATORS[name]} ".join(operands)
+        function = "c" * (dtype.kind == "c") + name + "f" * _is_single(dtype)
+    return f"{function}({', '.join(operands)})"
+
+
+def _is_single(dtype: DType) -> bool:
+    return dtype.itemsize < (16 if dtype.kind == "c" else 8)
 
 
 def converted(value: str, source: DType, dtype: DType) -> str:
@@ -62,9 +73,11 @@ def converted(value: str, source: DType, dtype: DType) -> str:
         return value
     if dtype == BOOL:
         return apply("not_equal", source, value, "0")
+    if source.kind == "c" and dtype.kind != "c":
+        return converted(apply("real", source, value), np.finfo(source).dtype, dtype)
     if is_half(dtype):
         return _rounded(f"(double){value}", dtype)
-    if is_float(source) and not is_float(dtype):
+    if is_float(source) and is_integer(dtype):
         through = "uint64" if dtype == np.uint64 else "int32" if np.can_cast(dtype, np.int32) else "int64"
         value = apply(f"to_{through}", source, value)
     return f"({value_type(dtype)}){value}"
@@ -122,13 +135,14 @@ def _definitions() -> dict[str, str]:
 
 
 def _instantiated(template: str, dtype: DType) -> str:
-    single = dtype.itemsize < 8
+    single = _is_single(dtype)
     replacements = {
         "T": value_type(dtype),
         "U": "uint32_t" if single else "uint64_t",
+        "R": "float" if single else "double",
         "BITS": str(8 * dtype.itemsize),
         "FAST_FMA": "FP_FAST_FMA" + "F" * single,
         "_T": f"_{suffix(dtype)}",
         "_F": "f" * single,
     }
-    return re.sub(r"(\b(T|U|BITS|FAST_FMA)|_[TF])\b", lambda match: replacements[match[0]], template)
+    return re.sub(r"(\b(T|U|R|BITS|FAST_FMA)|_[TF])\b", lambda match: replacements[match[0]], template)

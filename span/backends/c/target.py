@@ -94,7 +94,7 @@ def _flattened(value: Value, type_: Type) -> list[Array]:
         case OptionalType():
             return [np.array(value is not None), *_flattened(value, type_.element)]
     assert isinstance(type_, TensorType)
-    return [np.zeros(type_.static_shape or (), type_.dtype) if value is None else np.require(value, requirements="CA")]
+    return [np.zeros(type_.static_shape or (), type_.dtype) if value is None else np.require(value, None, ["C", "A"])]
 
 
 def _rebuilt(arrays: Iterator[Array], type_: Type) -> Value:

@@ -81,6 +81,9 @@ class View:
         axes = list(perm)
         return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
 
+    def with_last(self, axis: int) -> View:
+        return self.transposed([*range(axis), *range(axis + 1, len(self.shape)), axis])
+
     def sliced(self, axis: int, positions: range) -> View:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = len(positions), strides[axis] * (positions.step if len(positions) > 1 else 1)

@@ -19,7 +19,7 @@ _LINE_WIDTH = 120
 _OCTAL = np.frombuffer("".join(f"\\{byte:03o}" for byte in range(256)).encode(), np.uint32)
 _BYTE_ORDER_CHECK = """\
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "the large weights are written as little-endian bytes"
+#error "some weights are written as little-endian bytes"
 #endif
 """
 
@@ -37,23 +37,24 @@ class Weights:
             self._distinct.setdefault(name, buffer)
 
     def address(self, buffer: Buffer) -> str:
-        return self._names[buffer] + ".values" * _is_large(buffer)
+        return self._names[buffer] + ".values" * _is_string(buffer)
 
     def declarations(self) -> list[str]:
         return [f"extern {_declaration(name, buffer)};" for name, buffer in self._distinct.items()]
 
     def definitions(self) -> Iterator[bytes]:
-        if any(_is_large(buffer) and buffer.dtype.itemsize > 1 for buffer in self._distinct.values()):
+        if any(_is_string(buffer) and buffer.dtype.itemsize > 1 for buffer in self._distinct.values()):
             yield f"\n{_BYTE_ORDER_CHECK}".encode()
         for name, buffer in self._distinct.items():
             heading = f"{comment(buffer.name)}\n" if buffer.name else ""
             yield f"\n{heading}{_declaration(name, buffer)} = {{\n".encode()
-            yield from _as_string(_elements(buffer)) if _is_large(buffer) else [_as_numbers(_elements(buffer))]
+            yield from _as_string(_elements(buffer)) if _is_string(buffer) else [_as_numbers(_elements(buffer))]
             yield b"};\n"
 
 
-def _is_large(buffer: Buffer) -> bool:
-    return buffer.size > _MOST_NUMBERS
+def _is_string(buffer: Buffer) -> bool:
+    """C99 has no exact literal for a complex number."""
+    return buffer.size > _MOST_NUMBERS or buffer.dtype.kind == "c"
 
 
 def _elements(buffer: Buffer) -> Array:
@@ -63,10 +64,10 @@ def _elements(buffer: Buffer) -> Array:
 
 
 def _declaration(name: str, buffer: Buffer) -> str:
-    type_ = storage_type(buffer.dtype)
-    if _is_large(buffer):
-        return f"const union {{ unsigned char bytes[{buffer.nbytes + 1}]; {type_} values[{buffer.size}]; }} {name}"
-    return f"const {type_} {name}[{max(buffer.size, 1)}]"
+    type_, count = storage_type(buffer.dtype), max(buffer.size, 1)
+    if _is_string(buffer):
+        return f"const union {{ unsigned char bytes[{count * buffer.dtype.itemsize + 1}]; {type_} values[{count}]; }} {name}"
+    return f"const {type_} {name}[{count}]"
 
 
 def _as_numbers(elements: Array) -> bytes:

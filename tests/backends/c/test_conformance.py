@@ -18,12 +18,10 @@ pytestmark = pytest.mark.conformance
 REFUSED = {
     "onnx/qlstm_scan.onnx": "static shapes",
     "pytorch/silero_vad.jit": "static shapes",
-    "tensorflow/dtln": "complex64",
     "tensorflow/mtcnn.pb": "static shapes",
     "tensorflow/tf2onnx_lstm.pb": "random_uniform",
     "tflite/captcha_ocr_bilstm_while.tflite": "static shapes",
     "tflite/ssd_mobilenet_v1_uint8.tflite": "non_max_suppression",
-    "tflite/yamnet.tflite": "complex64",
 }
 
 

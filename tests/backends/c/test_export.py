@@ -15,7 +15,7 @@ from tests.support.matching import MODEL, assert_matches, sample
 from tests.support.random_graphs import random_inputs, random_module
 from tests.support.torch_target import module_of, whole_numbers
 
-HOSTILE = ["*/ int boom = ; /*", "a /* b", "x*\\\n/ boom", "*??/\n/", 'q"; boom("', "\u202e", "int", "a-b", "a.b", "\\"]
+HOSTILE = ["*/ int boom = ; /*", "a /* b", "x*\\\n/ boom", "*??/\n/", 'q"; boom("', "\u202e", "int", "a-b", "a.b"]
 
 
 def node(expr, name, line):

@@ -14,11 +14,11 @@ from tests.support.torch_target import check_like_numpy, whole_numbers
 PADDINGS = [0, "same", "same_lower", [(0, 2), (3, 1)], [(-1, 1), (0, -1)]]
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
 def test_matrix_products(on_c, dtype):
     def build(a, b, v, batch):
         fixed = span.const(sample(37, 5, dtype=dtype))
-        products = [a @ b, v @ b, a @ v, v @ v, a @ a.mT, a @ batch, v @ batch, ops.relu(a @ (b * 2))]
+        products = [a @ b, v @ b, a @ v, v @ v, a @ a.mT, a @ batch, v @ batch, ops.tanh(a @ (b * 2))]
         return [*products, ops.linear(a, b.mT), ops.linear(v, b.mT, v @ b), ops.linear(a, fixed), fixed @ a.mT]
 
     shapes = [(2, 11, 5), (5, 71), (5,), (3, 1, 5, 18)]
@@ -126,6 +126,15 @@ def test_empty_operands(on_c):
         return [x @ w, x.mT @ x, ops.reduce_sum(x, axes=[1]), ops.reduce_max(x, axes=[1]), ops.pad(x, [0, 1], [0, 1])]
 
     check_like_numpy(on_c, build, sample(3, 0), sample(0, 5))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_fourier_transforms_of_any_length(on_c, dtype):
+    def build(x):
+        transforms = [ops.fft(x, axis=axis, inverse=inverse) for axis in range(4) for inverse in (False, True)]
+        return [*transforms, ops.reduce_sum(x, axes=[1]), ops.cumprod(x, axis=1), ops.pad(x, [1, 0, 0, 0], [0] * 4)]
+
+    check_like_numpy(on_c, build, (sample(1, 7, 16, 90) + 1j * sample(1, 7, 16, 90, seed=1)).astype(dtype))
 
 
 def test_composites(on_c):

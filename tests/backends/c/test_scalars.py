@@ -26,7 +26,7 @@ def primitives_on(a, b):
                     calls.append(op(*operands))
                 except span.TypeCheckError:
                     continue
-    return [call for call in calls if call.dtype.kind != "c"]
+    return [call for call in calls if call.dtype.kind != "c" or a.dtype.kind == "c"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -47,6 +47,17 @@ def test_primitives_equal_numpy(on_c, dtype, tmp_path):
             np.testing.assert_allclose(
                 actual.astype(float), expected.astype(float), 10 * FLOATS[dtype], 0, True, call.op.name
             )
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers(on_c, dtype, tmp_path):
+    def build(a, b):
+        casts = [ops.cast(a * 9, target) for target in ("bool", "int16", "float16", "float32", "complex128")]
+        return [*primitives_on(a, b), *casts, ops.make_complex(ops.real(a), 2.0) * (1 - 2j)]
+
+    inputs = [edge_values(dtype)[:, None], edge_values(dtype)]
+    mod = module_of(build, inputs)
+    assert_matches(run_exported(mod, tmp_path, [inputs])[0], span.run(mod, inputs), 1e-6)
 
 
 def test_casts_between_all_dtypes(on_c, tmp_path):

@@ -25,8 +25,9 @@ _SHORTEST_SPLIT = 8 * LANES
 
 def identity(combiner: str, dtype: DType) -> View:
     """The total of nothing."""
-    value = {"add": 0, "multiply": 1, "maximum": value_range(dtype)[0], "minimum": value_range(dtype)[1]}[combiner]
-    return View.of(np.array(value, dtype))
+    if combiner in ("add", "multiply"):
+        return View.of(np.array(combiner == "multiply", dtype))
+    return View.of(np.array(value_range(dtype)[combiner == "minimum"], dtype))
 
 
 @emits(*_COMBINERS)
@@ -65,13 +66,9 @@ def _by_lanes(lowering: Lowering, sums: Accumulation, depth: tuple[int, ...]) ->
     return replace(sums, depth=(LANES,), operands=[Formula.of(partial)])
 
 
-def _axis_last(view: View, axis: int) -> View:
-    return view.transposed([*range(axis), *range(axis + 1, len(view.shape)), axis])
-
-
 @emits("argmax", "argmin")
 def _position(lowering: Lowering, call: Call, x: Expr, *, axis: int, keepdims: bool) -> View:
-    source, result = _axis_last(lowering.view(x), axis), lowering.result(call)
+    source, result = lowering.view(x).with_last(axis), lowering.result(call)
     *shape, length = source.shape
     if not length:
         raise TargetError(f"an empty axis has no {call.op.name}")
@@ -96,19 +93,19 @@ def beats(call: Call, value: str, best: str) -> str:
 
 @emits("cumsum", "cumprod")
 def _running_total(lowering: Lowering, call: Call, x: Expr, *, axis: int) -> View:
-    source, result = _axis_last(lowering.view(x), axis), lowering.result(call)
+    source, result = lowering.view(x).with_last(axis), lowering.result(call)
     combiner = "add" if call.op.name == "cumsum" else "multiply"
     with lowering.program.block(call) as block, block.loops(source.shape[:-1]) as index:
         total = block.declare(value_type(x.dtype), block.load(identity(combiner, x.dtype), []))
         with block.loop(source.shape[-1]) as position:
             block.line(f"{total} = {scalars.apply(combiner, x.dtype, total, block.load(source, [*index, position]))};")
-            block.store(_axis_last(result, axis), [*index, position], total)
+            block.store(result.with_last(axis), [*index, position], total)
     return result
 
 
 @emits("top_k")
 def _top_k(lowering: Lowering, call: Call, x: Expr, k: Expr, *, axis: int, largest: bool) -> Value:
-    source, shape = _axis_last(lowering.view(x), axis), static_shape(unpack(call)[0])
+    source, shape = lowering.view(x).with_last(axis), static_shape(unpack(call)[0])
     length, values, positions = source.shape[-1], scratch(shape, x.dtype), scratch(shape, INT64)
     if not values.size:
         return values, positions
@@ -116,10 +113,10 @@ def _top_k(lowering: Lowering, call: Call, x: Expr, k: Expr, *, axis: int, large
     with lowering.program.block(call) as block, block.loops(source.shape[:-1]) as index:
         with block.loop(length) as position:
             block.store(row, [position], block.load(source, [*index, position]))
-        addresses = (f"&{block.element(view, ['0'], written=True)}" for view in (row, heap))
+        addresses = (block.address(view, written=True) for view in (row, heap))
         block.line(f"{scalars.apply('rank', x.dtype, *addresses, str(length), str(shape[axis]), str(int(largest)))};")
         with block.loop(shape[axis]) as place:
             position = block.let(INT64, block.load(heap.sliced(0, range(length)[::-1]), [place]))
-            block.store(_axis_last(values, axis), [*index, place], block.load(row, [position]))
-            block.store(_axis_last(positions, axis), [*index, place], position)
+            block.store(values.with_last(axis), [*index, place], block.load(row, [position]))
+            block.store(positions.with_last(axis), [*index, place], position)
     return values, positions

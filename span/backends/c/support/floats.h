@@ -67,3 +67,10 @@ static inline T from_bits_T(U a)
     const union { U bits; T value; } both = {a};
     return both.value;
 }
+
+/* Adding imag * I would turn an infinite part into NaN. */
+static inline T _Complex make_complex_T(T real, T imag)
+{
+    const union { T parts[2]; T _Complex value; } both = {{real, imag}};
+    return both.value;
+}
