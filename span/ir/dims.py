@@ -17,6 +17,7 @@ from typing import Final, TypeAlias
 from span.errors import TypeCheckError
 from span.quoting import quote
 
+LARGEST_SIZE = 2**63 - 1
 # Past this length a formula helps nobody, and nested ones would grow exponentially.
 _LONGEST_FORMULA = 400
 
@@ -129,6 +130,8 @@ def as_dim(value: DimLike) -> Dim:
         return symbol(value) if value and value != "?" else UNKNOWN
     if not hasattr(value, "__index__") or value < 0:
         raise TypeCheckError(f"a dimension is a size, a symbol's name or None, not {value!r}")
+    if value > LARGEST_SIZE:
+        raise TypeCheckError(f"a size must fit in int64, and {value} does not")
     return operator.index(value)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from span.ir import op as ops
 from span.ir.dims import DimLike, Shape
 from span.ir.dtypes import BOOL, STRING, Array, DType, DTypeLike, as_dtype, dtype_name, is_integer
 from span.ir.known import LARGEST_KNOWN, may_be_equal, propagate
-from span.ir.spans import Span
+from span.ir.spans import Span, SpanLike, as_span
 from span.ir.types import FunctionType, TensorType, TupleType, Type, join, may_match
+
+_E = TypeVar("_E", bound="Expr")
 
 next_serial = itertools.count().__next__
 
@@ -31,22 +33,24 @@ class Expr:
     # NumPy then leaves `array * expr` to the expression's own operator.
     __array_ufunc__ = None
 
-    def __init__(self, operands: tuple[Expr, ...], type_: Type, span: Span | None, known: Array | None = None) -> None:
+    def __init__(
+        self, operands: tuple[Expr, ...], type_: Type, span: SpanLike | None, known: Array | None = None
+    ) -> None:
         self.operands = operands
         self.type = type_
         self.known = known
         self.serial = next_serial()
-        self._span = span
+        self._span = None if span is None else as_span(span)
 
     @property
     def span(self) -> Span | None:
         return self._span
 
     @span.setter
-    def span(self, span: Span) -> None:
+    def span(self, span: SpanLike) -> None:
         if self._span is not None:
             raise UsageError("a span is written once, and this expression already has one", self._span)
-        self._span = span
+        self._span = as_span(span)
 
     def with_operands(self, operands: Sequence[Expr], span: Span | None) -> Expr:
         """A new expression like this one, on other operands."""
@@ -136,7 +140,9 @@ class Var(Expr):
     __slots__ = ("name",)
     hook = "visit_var"
 
-    def __init__(self, name: str, type: Type, span: Span | None = None, *, known: Array | None = None) -> None:
+    def __init__(self, name: str, type: Type, span: SpanLike | None = None, *, known: Array | None = None) -> None:
+        if not isinstance(name, str):
+            raise TypeCheckError(f"a variable's name is a string, not {name!r}")
         super().__init__((), type, span, known)
         self.name = name
 
@@ -154,7 +160,7 @@ class Constant(Expr):
     __slots__ = ("data", "name")
     hook = "visit_constant"
 
-    def __init__(self, data: Array, span: Span | None = None, *, name: str | None = None) -> None:
+    def __init__(self, data: Array, span: SpanLike | None = None, *, name: str | None = None) -> None:
         data = np.asarray(data)
         if data.dtype.kind in "UST":
             data = data.astype(str).astype(object)
@@ -185,10 +191,10 @@ class Call(Expr):
         op: ops.Op[...] | str,
         args: Iterable[Expr],
         attrs: Mapping[str, Any] | None = None,
-        span: Span | None = None,
+        span: SpanLike | None = None,
     ) -> None:
         self.op = ops.get_op(op) if isinstance(op, str) else op
-        operands = tuple(args)
+        operands = _all_of(Expr, args, "a Call's operands")
         self.attrs, type_ = self.op.check(operands, attrs)
         super().__init__(operands, type_, span)
         self.known_fields: tuple[Array | None, ...] = ()
@@ -215,8 +221,8 @@ class Tuple(Expr):
     __slots__ = ()
     hook = "visit_tuple"
 
-    def __init__(self, fields: Iterable[Expr], span: Span | None = None) -> None:
-        operands = tuple(fields)
+    def __init__(self, fields: Iterable[Expr], span: SpanLike | None = None) -> None:
+        operands = _all_of(Expr, fields, "a Tuple's fields")
         super().__init__(operands, TupleType(tuple([field.type for field in operands])), span)
 
     @property
@@ -231,8 +237,8 @@ class TupleGetItem(Expr):
     __slots__ = ("index",)
     hook = "visit_tuple_get_item"
 
-    def __init__(self, tuple_value: Expr, index: int, span: Span | None = None) -> None:
-        type_ = tuple_value.type
+    def __init__(self, tuple_value: Expr, index: int, span: SpanLike | None = None) -> None:
+        type_ = tuple_value.type if isinstance(tuple_value, Expr) else tuple_value
         if not isinstance(type_, TupleType) or not 0 <= index < len(type_.fields):
             raise TypeCheckError(f"{type_} has no field {index}")
         known = None
@@ -258,10 +264,14 @@ class Function(Expr):
     __slots__ = ("body", "name", "params")
     hook = "visit_function"
 
-    def __init__(self, params: Iterable[Var], body: Expr, span: Span | None = None, *, name: str | None = None) -> None:
-        self.params = tuple(params)
-        if not all(isinstance(param, Var) for param in self.params) or not isinstance(body, Expr):
-            raise TypeCheckError("a Function takes a list of Vars and one expression; several results go in a Tuple")
+    def __init__(
+        self, params: Iterable[Var], body: Expr, span: SpanLike | None = None, *, name: str | None = None
+    ) -> None:
+        self.params = _all_of(Var, params, "a Function's parameters")
+        if len(set(self.params)) < len(self.params):
+            raise TypeCheckError("a Function lists one Var twice among its parameters")
+        if not isinstance(body, Expr):
+            raise TypeCheckError("a Function's body is one expression; several results go in a Tuple")
         self.body = body
         self.name = name
         super().__init__((*self.params, body), FunctionType(tuple(p.type for p in self.params), body.type), span)
@@ -281,14 +291,16 @@ class Control(Expr):
         args: Iterable[Expr],
         functions: tuple[Function, ...],
         type_: Type,
-        span: Span | None,
+        span: SpanLike | None,
     ) -> None:
-        self.args = tuple(args)
+        self.args = _all_of(Expr, args, "a function's arguments")
         self.functions = functions
         for function in functions:
             if len(function.params) != len(self.args) or not all(map(_accepts, function.params, self.args)):
                 given = ", ".join(str(arg.type) for arg in self.args)
-                raise TypeCheckError(f"{self.label} passes ({given}) to a function of type {function.type}", span)
+                raise TypeCheckError(
+                    f"{self.label} passes ({given}) to a function of type {function.type}", _place(span)
+                )
         super().__init__((*lead, *self.args, *functions), type_, span)
 
     @property
@@ -309,8 +321,9 @@ class If(Control):
         then_branch: Function,
         else_branch: Function,
         args: Iterable[Expr] = (),
-        span: Span | None = None,
+        span: SpanLike | None = None,
     ) -> None:
+        _all_of(Function, (then_branch, else_branch), "an If's branches")
         _check_condition(cond)
         type_ = join(then_branch.body.type, else_branch.body.type)
         super().__init__((cond,), args, (then_branch, else_branch), type_, span)
@@ -341,14 +354,15 @@ class While(Control):
     __slots__ = ()
     hook = "visit_while"
 
-    def __init__(self, cond: Function, body: Function, args: Iterable[Expr], span: Span | None = None) -> None:
+    def __init__(self, cond: Function, body: Function, args: Iterable[Expr], span: SpanLike | None = None) -> None:
+        _all_of(Function, (cond, body), "a While's condition and body")
         _check_condition(cond.body)
         results = body.body.type
         count = len(results.fields) if isinstance(results, TupleType) else 0
         carried = TupleType(tuple(param.type for param in body.params[:count]))
         if not may_match(results, carried):
             raise TypeCheckError(
-                f"a loop's body must return a tuple like its leading parameters, not {body.type}", span
+                f"a loop's body must return a tuple like its leading parameters, not {body.type}", _place(span)
             )
         super().__init__((), args, (cond, body), join(carried, results), span)
 
@@ -375,7 +389,8 @@ class Apply(Control):
     __slots__ = ()
     hook = "visit_apply"
 
-    def __init__(self, function: Function, args: Iterable[Expr], span: Span | None = None) -> None:
+    def __init__(self, function: Function, args: Iterable[Expr], span: SpanLike | None = None) -> None:
+        _all_of(Function, (function,), "the functions applied")
         super().__init__((), args, (function,), function.body.type, span)
         self.known = function.body.known
 
@@ -387,21 +402,38 @@ class Apply(Control):
         return Apply(operands[-1], operands[:-1], span)
 
 
+def _all_of(kind: type[_E], values: Iterable[_E], role: str) -> tuple[_E, ...]:
+    try:
+        members = iter(values)
+    except TypeError:
+        raise TypeCheckError(f"{role} go in a list; got one {type(values).__name__}") from None
+    checked = tuple(members)
+    for value in checked:
+        if not isinstance(value, kind):
+            raise TypeCheckError(f"{role} must be of the class {kind.__name__}, not {type(value).__name__}")
+    return checked
+
+
+def _place(span: SpanLike | None) -> Span | None:
+    return None if span is None else as_span(span)
+
+
 def _accepts(param: Var, arg: Expr) -> bool:
     return may_match(param.type, arg.type) and (param.known is None or may_be_equal(param.known, arg.known))
 
 
 def _check_condition(cond: Expr) -> None:
-    if cond.type != TensorType((), BOOL):
-        raise TypeCheckError(f"a condition must be a bool scalar, not {cond.type}")
+    given = cond.type if isinstance(cond, Expr) else f"the Python value {cond!r}"
+    if given != TensorType((), BOOL):
+        raise TypeCheckError(f"a condition must be a bool scalar, not {given}")
 
 
-def var(name: str, shape: Iterable[DimLike] = (), dtype: DTypeLike = "float32", span: Span | None = None) -> Var:
+def var(name: str, shape: Iterable[DimLike] = (), dtype: DTypeLike = "float32", span: SpanLike | None = None) -> Var:
     """A tensor parameter. A dimension is an int, a symbol's name, or None for unknown."""
     return Var(name, TensorType(shape, dtype), span)
 
 
-def const(value: object, dtype: DTypeLike | None = None, span: Span | None = None) -> Constant:
+def const(value: object, dtype: DTypeLike | None = None, span: SpanLike | None = None) -> Constant:
     """A constant holding a copy of `value`. Python floats become float32, and ints int64."""
     try:
         with np.errstate(over="ignore"):

@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from span.errors import UsageError
 from span.quoting import printable
 
 # Paths may come from another machine, so a framework is known by the shape of its paths. A user's
@@ -153,6 +154,19 @@ class Span:
 
     def __repr__(self) -> str:
         return f"Span({self.source_name!r})"
+
+
+SpanLike: TypeAlias = Span | Origin | str
+
+
+def as_span(source: SpanLike) -> Span:
+    """A span as it is; for an origin or a name, the span of that node."""
+    if isinstance(source, Span):
+        return source
+    if not isinstance(source, Origin | str):
+        raise UsageError(f"a span is made from a name, an Origin or a Span, not from {source!r}")
+    origin = Origin("", source) if isinstance(source, str) else source
+    return Span(origin.node, (origin,))
 
 
 class Absorption(NamedTuple):

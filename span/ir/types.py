@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from span.errors import TypeCheckError
-from span.ir.dims import UNKNOWN, DimLike, Shape, as_dim, format_shape, provably_different
+from span.ir.dims import LARGEST_SIZE, UNKNOWN, DimLike, Shape, as_dim, format_shape, provably_different
 from span.ir.dtypes import DType, DTypeLike, as_dtype, dtype_name
 
 # NumPy's own limit.
@@ -29,7 +29,9 @@ class TensorType(_PrintedAsText):
     dtype: DType
 
     def __init__(self, shape: Iterable[DimLike], dtype: DTypeLike = "float32") -> None:
-        dims = tuple([dim if type(dim) is int and dim >= 0 else as_dim(dim) for dim in shape])
+        if isinstance(shape, str) or not hasattr(shape, "__iter__"):
+            raise TypeCheckError(f"a shape is a list of dimensions, such as (1, 3, 224, 224), not {shape!r}")
+        dims = tuple([dim if type(dim) is int and 0 <= dim <= LARGEST_SIZE else as_dim(dim) for dim in shape])
         if len(dims) > MOST_AXES:
             raise TypeCheckError(f"a tensor has at most {MOST_AXES} axes, not {len(dims)}")
         object.__setattr__(self, "shape", dims)

@@ -41,6 +41,7 @@ def local_exprs(function: Function) -> list[Expr]:
 
 def free_vars(expr: Expr) -> list[Var]:
     """The variables that `expr` uses and no function in it binds, in order of first use."""
+    _require_expr(expr)
     everything = walk([expr])
     bound = {param for inner in everything if isinstance(inner, Function) for param in inner.params}
     return [inner for inner in everything if isinstance(inner, Var) and inner not in bound]
@@ -73,7 +74,7 @@ def _rebuilt(expr: Expr, done: Mapping[Expr, Expr]) -> Expr:
 
 def _require_expr(expr: object) -> None:
     if not isinstance(expr, Expr):
-        raise UsageError(f'visit() takes an expression, such as mod["main"], not a {type(expr).__name__}')
+        raise UsageError(f'expected an expression, such as mod["main"], got {type(expr).__name__}')
 
 
 class ExprVisitor:

@@ -12,7 +12,7 @@ from span.ir.expr import Constant, Expr, Function, TupleGetItem, Var, next_seria
 from span.ir.spans import Origin, Span
 from span.ir.types import TensorType, Type
 from span.ir.visit import inherit_span, local_exprs, substitute, walk
-from span.module import Module, unique_names
+from span.module import Module, require_module, unique_names
 from span.passes.lineage import Lineage
 from span.passes.weights import Recapturer
 from span.provenance.search import absorbed_spans, find
@@ -30,8 +30,7 @@ def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[
     Inputs of `mod` that the part still needs follow the named ones, and so does its state, which
     stays state only if no input is named. By default the outputs are those of `mod`.
     """
-    if not isinstance(mod, Module):
-        raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
+    require_module(mod)
     finder = _Finder(mod)
     results = finder.values(outputs) if outputs else list(finder.outputs.items())
     cuts = {value: name for name, value in finder.values(inputs or ())}

@@ -1,6 +1,6 @@
 """Expanding composites until a back end can emit everything."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from span.errors import TargetError, UsageError
 from span.ir.expr import Call, Expr, Function
@@ -19,6 +19,8 @@ def legalize(
     Raises `TargetError`, naming `consumer` and the span, for an op that cannot be expanded.
     """
     if not callable(supported):
+        if not isinstance(supported, Iterable):
+            raise UsageError(f"supported is a list of op names or a predicate on calls, not {supported!r}")
         names = {supported} if isinstance(supported, str) else set(supported)
         if unknown := names - all_ops().keys():
             raise UsageError(f"there is no op named {min(unknown, key=str)!r}")

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from span.collector import collector_paused
-from span.errors import UsageError
 from span.ir.expr import Call, Control
-from span.module import Module, verify_span
+from span.module import Module, require_module, verify_span
 from span.passes.common_subexpressions import merge_common_subexpressions
 from span.passes.composites import recognize_composites
 from span.passes.constant_folding import fold_constants
@@ -50,8 +49,7 @@ def optimize(
 
     `passes` are repeated until none changes anything. `report` is called for each change.
     """
-    if not isinstance(mod, Module):
-        raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
+    require_module(mod)
     tagged = all(expr.span is not None for expr in mod.exprs())
     result, idle = mod.replace(), 0
     for apply in itertools.islice(itertools.cycle(passes), _MOST_ROUNDS * len(passes)):

@@ -13,7 +13,7 @@ from span.ir.expr import Expr, Function
 from span.ir.known import concrete
 from span.ir.types import join, may_match
 from span.ir.visit import local_exprs, walk
-from span.module import Module
+from span.module import Module, require_module
 from span.passes.lineage import Lineage
 
 # What a rule makes is offered to it again. A deeper descent than this means that the rule goes in circles.
@@ -31,8 +31,7 @@ def rewrite(mod: Module, rule: Rule, *, keep_types: bool = True) -> Module:
     all that it replaced. With `keep_types`, a replacement that says less of its type is ignored.
     The result is `mod` itself if nothing changed.
     """
-    if not isinstance(mod, Module):
-        raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
+    require_module(mod)
     return Rewriter(mod, rule, keep_types).run()
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from span.errors import InputError
+from span.errors import InputError, UsageError
 from span.ir.closure import recapture
 from span.ir.dtypes import BOOL, INT32, INT64, Array
 from span.ir.expr import Constant, Control, Expr, Function, Var
 from span.ir.types import TensorType
 from span.ir.values import as_value
 from span.ir.visit import ExprMutator, substitute
-from span.module import Module, unique_names
+from span.module import Module, require_module, unique_names
 from span.passes.dead_code import use_constants_directly
 from span.passes.rewriting import rewrite
 
@@ -52,6 +52,9 @@ def bind_params_by_name(mod: Module, params: Mapping[str, object]) -> Module:
 
     A name that is already frozen is accepted with the module's own array.
     """
+    require_module(mod)
+    if not isinstance(params, Mapping):
+        raise UsageError(f"params must be a dict of arrays by name, not {type(params).__name__}")
     inputs = {param.name: param for param in mod.main.params if param.name not in mod.state}
     frozen = mod.params
     constants: dict[Expr, Expr] = {}

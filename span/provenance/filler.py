@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from span.errors import UsageError
 from span.ir.expr import Constant, Expr, Function, TupleGetItem, Var
-from span.ir.spans import Origin, Span
+from span.ir.spans import SpanLike, as_span
 from span.ir.visit import ExprMutator, walk
 
 _T = TypeVar("_T")
@@ -19,11 +18,8 @@ class SpanFiller(ExprMutator):
     left to right before their users. An expression that has a span keeps it.
     """
 
-    def __init__(self, name_or_origin: str | Origin | Span, suffix: str = "_PART_") -> None:
-        if not isinstance(name_or_origin, str | Origin | Span):
-            raise UsageError(f"a span is made from a name, an Origin or a Span, not from {name_or_origin!r}")
-        source = Origin("", name_or_origin) if isinstance(name_or_origin, str) else name_or_origin
-        self._node = source if isinstance(source, Span) else Span(source.node, (source,))
+    def __init__(self, name_or_origin: SpanLike, suffix: str = "_PART_") -> None:
+        self._node = as_span(name_or_origin)
         self._suffix = suffix
         self._parts = 0
 
@@ -50,7 +46,7 @@ class SpanFiller(ExprMutator):
             expr.span = self._node.named(name)
 
 
-def set_span(expr_or_several: _T, name_or_origin: str | Origin | Span) -> _T:
+def set_span(expr_or_several: _T, name_or_origin: SpanLike) -> _T:
     """Tag what one source node emitted, as `SpanFiller` does, and return it."""
     return SpanFiller(name_or_origin).fill(expr_or_several)
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from span.errors import UsageError
 from span.ir.expr import Expr
 from span.ir.spans import Absorption, Origin, Span
 
@@ -16,6 +17,8 @@ def find(exprs: Sequence[Expr], absorbed: Sequence[Absorption], query: str) -> l
     A scope is read from the model's root. Only if that finds nothing may it start further in, so
     "conv1" means the top-level module where there is one, and a Keras layer needs no path.
     """
+    if not isinstance(query, str):
+        raise UsageError(f"find takes a node's name, a module's path or a line such as \"model.py:42\", not {query!r}")
     scope = f".{query.replace('/', '.').strip('.')}."
     place = _FILE_AND_LINE.fullmatch(query.replace("\\", "/"))
     path, line = ("/" + place[1].removeprefix("./").lstrip("/"), int(place[2])) if place else ("", None)

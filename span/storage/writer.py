@@ -12,7 +12,7 @@ from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, Tuple
 from span.ir.known import concrete
 from span.ir.spans import Frame, Origin, Span
 from span.ir.visit import walk
-from span.module import Module
+from span.module import Module, require_module
 from span.storage.container import Manifest, aligned, write_container
 from span.storage.terms import encode_dim, encode_type, encode_value
 from span.text.printer import span_table
@@ -34,8 +34,7 @@ _KINDS: dict[type[Expr], str] = {
 @collector_paused()
 def save(mod: Module, path: str | os.PathLike[str]) -> None:
     """Write a `.span` file, which `span.load` reads back. It replaces `path` only once it is whole."""
-    if not isinstance(mod, Module):
-        raise UsageError(f"expected a Module, got {type(mod).__name__}; an importer returns (mod, params)")
+    require_module(mod)
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a file, got {type(path).__name__}")
     encoder = _Encoder(mod)

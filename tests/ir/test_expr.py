@@ -101,3 +101,39 @@ def test_a_registered_op_runs_through_its_kernel_or_its_decomposition():
     assert span.run(mod, [[1.0, -2.0]])[0].tolist() == [10, -20]
     with pytest.raises(span.UsageError, match="already registered"):
         span.register_op("add", same_type)
+
+
+@pytest.mark.parametrize("source", ["fc", span.Origin("onnx", "fc"), span.Span("fc", [span.Origin("onnx", "fc")])])
+def test_a_constructor_takes_its_span_as_a_name_an_origin_or_a_span(source):
+    x = span.var("x", (2,), span=source)
+    total = span.Call("add", [x, span.const(1.0, span=source)], span=source)
+    mod = span.Module.from_expr(span.TupleGetItem(span.Tuple([total], span=source), 0, span=source))
+    assert mod.find("fc") == mod.exprs()
+    assert str(mod).count("/* fc */") == 3
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda x: span.Tuple([x], span=3), "a name, an Origin or a Span"),
+        (lambda x: span.Tuple(x), "go in a list"),
+        (lambda x: span.Tuple([3]), "class Expr, not int"),
+        (lambda x: span.TupleGetItem(3, 0), "no field 0"),
+        (lambda x: span.Call("add", [x, 1.0]), "class Expr, not float"),
+        (lambda x: span.Function(x, x), "go in a list"),
+        (lambda x: span.Function([x, x], x), "twice"),
+        (lambda x: span.Function([x], [x]), "go in a Tuple"),
+        (lambda x: span.If(span.const(True), x, x), "class Function, not Var"),
+        (lambda x: span.If(True, span.Function([x], x), span.Function([x], x), [x]), "the Python value True"),
+        (lambda x: span.While(x, x, [x]), "class Function, not Var"),
+        (lambda x: span.Apply(x, [x]), "class Function, not Var"),
+        (lambda x: span.Module.from_expr([x]), "expected an expression"),
+        (lambda x: span.var(3, (2,)), "name is a string"),
+        (lambda x: span.var("y", 3), "a list of dimensions"),
+        (lambda x: span.var("y", "batch"), "a list of dimensions"),
+        (lambda x: span.var("y", (2**63,)), "fit in int64"),
+    ],
+)
+def test_a_misused_constructor_says_what_it_takes(build, message):
+    with pytest.raises(span.SpanError, match=message):
+        build(span.var("x", (2,)))

@@ -42,3 +42,8 @@ def test_what_cannot_be_expanded_is_named_with_its_span():
 def test_an_unknown_name_is_refused():
     with pytest.raises(span.UsageError, match="no op named 'Relu'"):
         span.legalize(module(tensor("x", 3)), ["Relu"])
+
+
+def test_what_is_supported_must_be_listed():
+    with pytest.raises(span.UsageError, match="list of op names or a predicate"):
+        span.legalize(span.Module.from_expr(span.var("x")), None)

@@ -21,3 +21,11 @@ def test_lifting_weights_and_binding_them_again_gives_the_same_graph(seed):
 def test_an_unknown_name_is_refused():
     with pytest.raises(span.InputError, match="no tensor parameter 'z'; it has 'x', 'y'"):
         span.bind_params_by_name(random_module(0, steps=3), {"z": 1.0})
+
+
+def test_binding_needs_a_module_and_a_dict():
+    mod, params = lift_params(random_module(0, 5))
+    with pytest.raises(span.UsageError, match="expected a Module, got Function"):
+        span.bind_params_by_name(mod["main"], params)
+    with pytest.raises(span.UsageError, match="dict of arrays by name, not list"):
+        span.bind_params_by_name(mod, list(params.values()))

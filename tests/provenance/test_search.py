@@ -43,3 +43,8 @@ def test_find(mod, query, nodes):
 
 def test_a_source_name_finds_just_that_part(mod):
     assert source_names(mod.find("b_PART_0")) == ["b_PART_0"]
+
+
+def test_a_query_is_text():
+    with pytest.raises(span.UsageError, match="not 42"):
+        span.Module.from_expr(span.var("x")).find(42)
