@@ -3,6 +3,7 @@
 import onnx
 
 import span
+from importers import from_onnx
 from span.backends.onnx_export.interface import with_flat_interface
 from span.backends.onnx_export.model import ExportedModel
 from span.backends.onnxruntime.session import open_session
@@ -33,12 +34,13 @@ def op_types(model):
 
 
 def check_module(mod, inputs, tolerance=OPERATOR, steps=0):
-    """The export passes the checker and matches. The target's second try, without optimisation, must not be needed."""
+    """The export passes the checker, matches and imports again. The target must not need its unoptimised second try."""
     model = checked_export(mod)
     assert_matches(span.run(mod, inputs, target="onnxruntime"), span.run(mod, inputs), tolerance, steps)
     if not mod.state and isinstance(inputs, list):
         exported = export_function(mod.main)
         open_session(exported, threads=1).run(None, feeds_for(exported, mod.main, inputs))
+    span.verify_span(from_onnx(model)[0])
     return model
 
 

@@ -9,6 +9,7 @@ from importers.onnx.converters.operands import as_size
 from importers.onnx.table import converter
 from importers.onnx.value_types import declared_type, dtype_of
 from span import ops
+from span.backends.onnx_export.metadata import UNSET_SHAPE
 from span.ir.dtypes import INT64, DType
 from span.ir.expr import Call, Expr, const
 from span.ir.types import OptionalType, SequenceType
@@ -27,6 +28,19 @@ def _listed(sequence: Expr) -> list[Expr] | None:
     return list(sequence.args) if isinstance(sequence, Call) and sequence.op is ops.sequence else None
 
 
+def _with_unset_slot(sequence: Expr) -> Expr:
+    """An export's stand-in for an unset slot becomes one again, so that the elements keep their rank."""
+    if not isinstance(sequence.type, SequenceType):
+        raise ValueError("its first input must be a sequence")
+    shape, dtype = sequence.type.shape, sequence.type.dtype
+    beyond = ops.sequence_length(sequence) + 1
+    if shape == "empty":
+        return ops.sequence_reserve(beyond, dtype=dtype)
+    # Setting a slot past the end leaves unset the one before it.
+    filler = ops.full([dim if isinstance(dim, int) else 0 for dim in shape], 0, dtype)
+    return ops.sequence_erase(ops.sequence_set(sequence, filler, beyond, grow=True), const(-1))
+
+
 @converter("SequenceEmpty", since=11)
 def sequence_empty(*, dtype: int = onnx.TensorProto.FLOAT) -> Expr:
     return empty_sequence(dtype_of(dtype))
@@ -39,6 +53,8 @@ def sequence_construct(*items: Expr) -> Expr:
 
 @converter("SequenceInsert", since=11)
 def sequence_insert(sequence: Expr, item: Expr, position: Expr | None = None) -> Expr:
+    if position is None and item.shape == UNSET_SHAPE:
+        return _with_unset_slot(sequence)
     return ops.sequence_insert(sequence, item, None if position is None else index_scalar(position))
 
 

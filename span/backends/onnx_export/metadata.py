@@ -22,6 +22,8 @@ from span.ir.spans import Frame, Origin, Span, is_library_file
 
 SPAN_KEY = "modelspan.span"
 SUMMARY_KEY = "modelspan.source"
+# Also part of the format: a sequence's unset slot holds an empty tensor of this shape, which no element has.
+UNSET_SHAPE = (0,) * 9
 
 Paths: TypeAlias = Literal["relative", "absolute", "none"]
 

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 import span
+from importers import from_onnx
 from span import ops
 from span.ops.control import after, check
+from tests.support.exporting import module_of
 from tests.support.matching import assert_matches, sample
 from tests.support.random_graphs import random_inputs, random_module
 
 pytest.importorskip("onnxruntime")
-from tests.support.exporting import check_export, check_module, checked_export, module_of
+from tests.support.exporting import check_export, check_module, checked_export
 
 X = sample(3, 5)
 
@@ -70,7 +72,10 @@ def test_a_slot_that_was_never_set_reads_as_zeros():
             ops.sequence_concat(grown, axis=0, new_axis=True),
         ]
 
-    check_export(build, X, np.array(3))
+    inputs = [X, np.array(3)]
+    check_export(build, *inputs)
+    mod = module_of(build, inputs, symbolic=True)
+    assert_matches(span.run(from_onnx(span.to_onnx(mod))[0], inputs), span.run(mod, inputs))
 
 
 @pytest.mark.parametrize("given", [None, X])

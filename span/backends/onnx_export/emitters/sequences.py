@@ -11,6 +11,7 @@ import numpy as np
 from span import ops
 from span.backends.onnx_export.element_types import element_code
 from span.backends.onnx_export.emitters.table import direct, emitter, int64
+from span.backends.onnx_export.metadata import UNSET_SHAPE
 from span.backends.onnx_export.operators import Operator, Site
 from span.ir.dims import UNKNOWN
 from span.ir.dtypes import INT64, DType
@@ -19,7 +20,6 @@ from span.ir.known import concrete
 from span.ir.types import SequenceType, TensorType
 from span.ops.shapes import Size
 
-_UNSET_RANK = 9
 _SPLIT_DTYPES = ("float32", "float64", "int32", "int64", "object")
 
 direct(sequence="SequenceConstruct", sequence_length="SequenceLength")
@@ -33,7 +33,7 @@ def leaves_slots_unset(call: Call) -> bool:
 
 
 def _unset(dtype: DType) -> Expr:
-    return Constant(np.empty((0,) * _UNSET_RANK, dtype))
+    return Constant(np.empty(UNSET_SHAPE, dtype))
 
 
 def _extended(start: Expr, length: Size, item_at: Callable[[Expr], Expr]) -> Expr:
@@ -82,7 +82,7 @@ def sequence_at(site: Site, items: Expr, position: Expr) -> Expr:
 
     def is_unset(item: Expr) -> Expr:
         shape = site.node("Shape", item, type=TensorType((UNKNOWN,), INT64))
-        return ops.equal(ops.size(shape, 0), _UNSET_RANK)
+        return ops.equal(ops.size(shape, 0), len(UNSET_SHAPE))
 
     def zeros() -> list[Expr]:
         (index,) = ops.while_loop(lambda index: is_unset(stored(index)), lambda index: [index + 1], [const(0)])
