@@ -49,8 +49,8 @@ class Inputs:
             return _constant(name, fixed, dims, element)
         if dims is None:
             raise MissingShapeError(
-                f"the model does not give the rank of its input {name!r}. State its shape, for example "
-                f"with --shape {name}=1,224,224,3 or shape={{{name!r}: (1, 224, 224, 3)}}",
+                f"the model does not give the rank of its input {name!r}. State its own sizes, written as in "
+                f"--shape {name}=1,224,224,3 or shape={{{name!r}: (1, 224, 224, 3)}}",
                 name,
             )
         self._symbols.update(map(str, dims))

@@ -15,4 +15,4 @@ def _load(path: Path, *, shape: Any = None, dtype: Any = None, **options: Any) -
     return from_tflite(path, shape, dtype, **options)[0]
 
 
-FORMAT = Format("TFLite", lambda path, head: head[4:8] == IDENTIFIER, _load)
+FORMAT = Format("tflite", lambda path, head: head[4:8] == IDENTIFIER, _load)

@@ -21,6 +21,8 @@ from span.module import Module
 # Powers of two, which strided networks divide evenly.
 _CANDIDATE_SIZES = [2**power for power in range(5, 17)]
 _MOST_ELEMENTS = 1 << 26
+_STATE = re.compile(r"(^|[\W_])(state|[hc]\d?)($|[\W_])", re.IGNORECASE)
+_PAST_LENGTH = re.compile(r"past_\w*len(gth)?", re.IGNORECASE)
 _ALL_ONES = re.compile(r"mask|keep_?prob", re.IGNORECASE)
 
 
@@ -52,13 +54,20 @@ def choose_sizes(mod: Module, known: dict[str, Dim]) -> dict[str, Dim]:
     symbols = {name for shape in shapes for dim in shape for name in symbols_in(dim)}
     inner = {name for shape in shapes for dim in shape[1:] for name in symbols_in(dim)}
     leading = {name for shape in shapes if len(shape) > 1 for name in symbols_in(shape[0])} - inner
+    # A recurrent state that is passed in has its batch on an inner axis.
+    states = [
+        type_.shape for name, type_ in mod.inputs.items() if isinstance(type_, TensorType) and _STATE.search(name)
+    ]
+    leading |= {name for shape in states for dim in shape for name in symbols_in(dim)}
     batch = dict.fromkeys(leading | {name for name in symbols if "batch" in name.lower()}, 1)
+    # With an empty cache, a decoder's mask is as long as its tokens.
+    known = {name: 0 for name in symbols if _PAST_LENGTH.fullmatch(name)} | known
     dims = {dim for expr in mod.exprs() if isinstance(expr.type, TensorType) for dim in expr.shape if symbols_in(dim)}
     choices = [{**dict.fromkeys(symbols, size), **ones, **known} for size in _CANDIDATE_SIZES for ones in (batch, {})]
 
     def fits(sizes: dict[str, Dim]) -> bool:
         small = all(math.prod(_concrete(shape, sizes)) <= _MOST_ELEMENTS for shape in shapes)
-        positive = all(not isinstance(size := substitute(dim, sizes), int) or size > 0 for dim in dims)
+        positive = all(not isinstance(size := substitute(dim, sizes), int) or size > 0 for dim in dims - {*known})
         return small and positive and _type_checks(mod, sizes)
 
     return next(filter(fits, choices[::2] + choices[1::2]), choices[0])

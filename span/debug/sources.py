@@ -172,7 +172,7 @@ def _unwrapped(model: Any) -> Any:
 def _framework_of(model: Any) -> str:
     """Told from names, so that no framework is imported to ask."""
     if isinstance(model, os.PathLike):
-        return detect_format(model).name.lower()
+        return detect_format(model).name
     if isinstance(model, bytes | bytearray | memoryview):
         return "tflite" if bytes(model[4:8]) == b"TFL3" else "onnx"
     for class_ in type(model).__mro__:

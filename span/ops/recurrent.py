@@ -55,6 +55,8 @@ def recur(
 def _run_steps(
     step: Callable[..., Sequence[Array]], x: Array, states: Sequence[Array], lengths: Array | None, reverse: bool
 ) -> tuple[Array, ...]:
+    if any(len(state) != x.shape[1] for state in states):
+        raise ValueError("the data and the states differ in batch size")
     outputs = np.zeros((len(x), *states[0].shape), x.dtype)
     for time in reversed(range(len(x))) if reverse else range(len(x)):
         updated = step(x[time], *states)

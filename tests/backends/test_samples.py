@@ -30,3 +30,10 @@ def test_a_length_is_long_enough_for_what_follows_an_unknown_size():
     residual = ops.conv(x, span.const(np.ones((1, 1, 3), "float32"))) + ops.slice_axis(x, 2, 2)
     mod = span.Module.from_expr(ops.conv(residual, span.const(np.ones((1, 1, 100), "float32"))))
     assert complete_inputs(mod)["x"].shape == (1, 1, 128)
+
+
+def test_a_passed_in_state_has_the_batch_and_a_cache_starts_empty():
+    shapes = {"ids": ["n", "length"], "state": [2, "rows", 8], "past_0": ["n", "past_sequence_length", 4]}
+    params = [span.var(name, shape) for name, shape in shapes.items()]
+    inputs = complete_inputs(span.Module(span.Function(params, span.Tuple(params))))
+    assert [value.shape for value in inputs.values()] == [(1, 32), (2, 1, 8), (1, 0, 4)]

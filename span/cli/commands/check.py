@@ -47,5 +47,5 @@ def command(model: Path, as_json: bool, importing: Importing) -> None:
         return
     calls = sum(isinstance(expr, span.Call) for expr in mod.exprs())
     weights = sum(array.size for array in mod.params.values())
-    click.echo(f"ok: {printable(model.name)} imports, as {counted(calls, 'op')} with {weights:,} weights")
+    click.echo(f"ok: {printable(model.name)} imports, as {counted(calls, 'op')} with {weights:,} stored values")
     echo_table(["", "name", "type"], [(role, *entry) for role, named in interface.items() for entry in named.items()])
