@@ -66,7 +66,8 @@ def _elements(buffer: Buffer) -> Array:
 def _declaration(name: str, buffer: Buffer) -> str:
     type_, count = storage_type(buffer.dtype), max(buffer.size, 1)
     if _is_string(buffer):
-        return f"const union {{ unsigned char bytes[{count * buffer.dtype.itemsize + 1}]; {type_} values[{count}]; }} {name}"
+        length = count * buffer.dtype.itemsize + 1
+        return f"const union {{ unsigned char bytes[{length}]; {type_} values[{count}]; }} {name}"
     return f"const {type_} {name}[{count}]"
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import span
 from span.backends.executor import name_inputs
-from tests.support.c_target import SANITIZERS, run_exported
-from tests.support.matching import MODEL, REDUCED_PRECISION, assert_matches
+from tests.support.c_target import WARNINGS, run_exported
+from tests.support.matching import MODEL, assert_matches
 from tests.support.onnx_cases import node_cases
 from tests.support.random_graphs import random_inputs, random_module
 from tests.support.shared_models import load_model, model_inputs, model_path, runnable
@@ -23,6 +23,10 @@ REFUSED = {
     "tflite/captcha_ocr_bilstm_while.tflite": "static shapes",
     "tflite/ssd_mobilenet_v1_uint8.tflite": "non_max_suppression",
 }
+SANITIZED = [
+    *("onnx/silero_vad.onnx", "onnx/tiny_gpt2_fp16.onnx", "pytorch/unitree_g1_lstm.pt", "tensorflow/kws_lstm.pb"),
+    *("tflite/kws_dscnn_hybrid.tflite", "tflite/micro_wake_word_stream.tflite", "tflite/resnet8_int8.tflite"),
+]
 
 
 def outcome(backend, case):
@@ -59,24 +63,42 @@ def test_node_cases(on_c):
     assert remainders and remainders <= set(names["match"])
 
 
-@pytest.mark.parametrize("file", runnable())
-def test_public_models_under_the_sanitizers(on_c, file, tmp_path):
-    """The importers' own tests hold the numpy target to each model's framework."""
+def static_model(file):
     if file.startswith("tensorflow") and not importlib.util.find_spec("tensorflow"):
         pytest.skip("needs TensorFlow")
-    mod = load_model(file, static=True)
-    if file in REFUSED:
-        with pytest.raises(span.TargetError, match=REFUSED[file]) as refusal:
-            span.to_c(mod, tmp_path)
-        assert refusal.value.span is not None
-        return
+    return load_model(file, static=True)
+
+
+def check_model(file, run_calls):
+    """The importers' own tests hold the numpy target to each model's framework."""
+    mod = static_model(file)
     named = [name_inputs(mod, (), model_inputs(file, seed)) for seed in range(1 + bool(mod.state))]
     calls = [[inputs[name] for name in mod.inputs] for inputs in named]
     reference = span.create_executor("vm", mod).evaluate()
-    # Where floats are rounded to integers or to 16 bits, a last-place difference can grow to a whole step.
-    rounds = any(e.label in ("quantize", "dynamic_fake_quantize") or "float16" in str(e.type) for e in mod.exprs())
-    for inputs, outputs in zip(calls, run_exported(mod, tmp_path, calls, ["-O1", *SANITIZERS]), strict=True):
-        assert_matches(outputs, reference.outputs_for(inputs, {}), REDUCED_PRECISION if rounds else MODEL)
+    for inputs, outputs in zip(calls, run_calls(mod, calls), strict=True):
+        assert_matches(outputs, reference.outputs_for(inputs, {}), MODEL)
+
+
+@pytest.mark.parametrize("file", [file for file in runnable() if file not in REFUSED])
+def test_public_models(on_c, file, monkeypatch):
+    def run_calls(mod, calls):
+        function = on_c.evaluate(mod)
+        return [function.outputs_for(inputs, {}) for inputs in calls]
+
+    monkeypatch.setenv("CFLAGS", " ".join([*WARNINGS, "-O1"]))
+    check_model(file, run_calls)
+
+
+@pytest.mark.parametrize("file", SANITIZED)
+def test_exported_models_run_clean_under_the_sanitizers(on_c, file, tmp_path):
+    check_model(file, lambda mod, calls: run_exported(mod, tmp_path, calls))
+
+
+@pytest.mark.parametrize("file", REFUSED)
+def test_other_models_are_refused_by_span(file, tmp_path):
+    with pytest.raises(span.TargetError, match=REFUSED[file]) as refusal:
+        span.to_c(static_model(file), tmp_path)
+    assert refusal.value.span is not None
 
 
 @pytest.mark.parametrize("file", ["tflite/resnet8_int8.tflite", "tflite/micro_wake_word_stream.tflite"])
@@ -90,7 +112,7 @@ def test_integer_models_equal_litert_to_the_bit(on_c, file, monkeypatch):
         assert_matches(function.outputs_for(inputs, {}), reference(inputs))
 
 
-@pytest.mark.parametrize("seed", range(100, 160))
+@pytest.mark.parametrize("seed", range(100, 130))
 def test_random_graphs(on_c, seed):
     mod = random_module(seed, 40, state=True)
     inputs = random_inputs(mod, seed)

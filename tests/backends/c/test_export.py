@@ -139,7 +139,7 @@ def test_two_models_link_into_one_program(on_c, tmp_path):
 
 def test_bad_arguments(tmp_path):
     mod = module_of(dense, [sample(3, 5)])
-    for name in ("", "1st", "a-b", "../x", "math", None):
+    for name in ("", "1st", "a-b", "../x", "math", "in", None):
         with pytest.raises(span.UsageError, match="cannot name C files"):
             span.to_c(mod, tmp_path, name=name)
     with pytest.raises(span.UsageError, match="expected a Module"):
