@@ -27,6 +27,8 @@ _FORMAT_OF_ENDING = {".onnx": "onnx", ".span": "span"}
     type=click.Choice(["relative", "absolute", "none"]),
     help="How ONNX metadata names source files. By default, relative to the current folder.",
 )
+@click.option("--name", help="For C: the name of the files, and the prefix of the symbols. By default, model.")
+@click.option("--line-directives", is_flag=True, help="For C: make debuggers show the model's Python lines.")
 @importer_options
 def command(
     model: Path,
@@ -35,6 +37,8 @@ def command(
     optimize: bool,
     opset: int | None,
     paths: Paths | None,
+    name: str | None,
+    line_directives: bool,
     importing: Importing,
 ) -> None:
     """Write a model as ONNX, as a .span file or as C, with its spans."""
@@ -45,6 +49,8 @@ def command(
         )
     if format_ != "onnx" and (opset is not None or paths is not None):
         raise UsageError("--opset and --paths are for ONNX only")
+    if format_ != "c" and (name is not None or line_directives):
+        raise UsageError("--name and --line-directives are for C only")
     mod = importing.load(model)
     with progress(f"writing {destination.name}"):
         mod = span.optimize(mod) if optimize else mod
@@ -55,5 +61,5 @@ def command(
         elif format_ == "span":
             span.save(mod, destination)
         else:
-            span.to_c(mod, destination)
+            span.to_c(mod, destination, name=name or "model", line_directives=line_directives)
     click.echo(f"wrote {printable(str(destination))}")
