@@ -210,6 +210,9 @@ def broadcast_dim(a: Dim, b: Dim) -> Dim | None:
     if isinstance(a, int) or isinstance(b, int):
         return most_precise(a, b)
     for clamped, whole in ((_lone_atom(a), b), (_lone_atom(b), a)):
+        # A size is never negative, so clamping it at 0 changes nothing.
+        if clamped and clamped.kind == "max" and clamped.operands == (whole, 0):
+            return whole
         # A table of positions cut to the sequence's length meets the sequence itself.
         if clamped and clamped.kind == "min" and whole in clamped.operands:
             limit = clamped.operands[1 - clamped.operands.index(whole)]

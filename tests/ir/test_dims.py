@@ -72,3 +72,8 @@ def test_a_formula_that_keeps_growing_becomes_unknown():
     for _ in range(200):
         dim = dims.maximum(dim * m, dim + 7)
     assert dim is UNKNOWN
+
+
+def test_a_size_broadcasts_with_itself_clamped_at_zero():
+    assert broadcast_dim(n - 2, dims.maximum(n - 2, 0)) == broadcast_dim(dims.maximum(0, n - 2), n - 2) == n - 2
+    assert broadcast_dim(n - 2, dims.maximum(m - 2, 0)) is UNKNOWN
