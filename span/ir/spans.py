@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from span.errors import UsageError
 from span.quoting import printable
@@ -169,12 +169,20 @@ def as_span(source: SpanLike) -> Span:
     return Span(origin.node, (origin,))
 
 
+Relation: TypeAlias = Literal["equal", "related", "intermediate"]
+
+
 class Absorption(NamedTuple):
     """A value with no expression of its own, and the span of the expression that stands for it.
 
     The survivor is matched by identity. Rebuilding an expression keeps its span object, so an
     entry outlives every rewrite that does not remove the survivor too.
+
+    By `relation`, the survivor is "equal" to the absorbed value, or only "related": the value is
+    gone, and this is the nearest. An "intermediate" entry holds one span twice: its expression is
+    not the result that its name promises, but a step on the way to it or the same in another layout.
     """
 
     absorbed: Span
     survivor: Span
+    relation: Relation = "equal"

@@ -74,6 +74,8 @@ class _Finder:
         self._mod = mod
         self._exprs = mod.exprs()
         self._absorbed = absorbed_spans(self._exprs, mod.absorbed)
+        self._equal = absorbed_spans(self._exprs, [entry for entry in mod.absorbed if entry.relation == "equal"])
+        self._intermediates = {id(entry.survivor) for entry in mod.absorbed if entry.relation == "intermediate"}
         self._inputs = {param.name: param for param in mod.main.params}
         results = _fields(mod.main.body)
         self.outputs = dict(zip(mod.output_names, results, strict=False))
@@ -97,11 +99,21 @@ class _Finder:
             return [self._inputs[real]]
         if real in self.outputs:
             return _fields(self.outputs[real])
-        found = [expr for expr in self._exprs if any(span.source_name == name for span in self._spans(expr))]
-        if not found:
-            found = self._mod.find(name)
-            self._refuse_fused(name, self._yielded(found))
-        return [field for value in self._yielded(found) for field in _fields(value)]
+        named = {expr for expr in self._exprs if any(span.source_name == name for span in self._spans(expr))}
+        if named:
+            # A node's constants and helpers bear its name too, and may outlive its result.
+            group = [expr for expr in self._exprs if expr in named or self._has_origin(expr, name)]
+            values = [value for value in self._yielded(group) if value in named]
+            if not values:
+                raise _gone(name, group[-1])
+        else:
+            values = self._yielded(self._mod.find(name))
+            self._refuse_fused(name, values)
+        return [field for value in values for field in _fields(value)]
+
+    def _has_origin(self, expr: Expr, node: str) -> bool:
+        spans = [*filter(None, [expr.span]), *self._absorbed.get(expr, ())]
+        return any(origin.node == node for span in spans for origin in span.origins)
 
     def _numbered_value(self, name: str) -> list[Expr]:
         """`name:1` is the second of the values that `name` stands for."""
@@ -114,7 +126,9 @@ class _Finder:
         return f"did you mean {' or '.join(map(repr, close))}?" if close else "`span show` lists the names"
 
     def _spans(self, expr: Expr) -> list[Span]:
-        return [] if expr.span is None else [expr.span, *self._absorbed.get(expr, ())]
+        """Those of the values that `expr` is equal to."""
+        own = [] if expr.span is None or id(expr.span) in self._intermediates else [expr.span]
+        return [*own, *self._equal.get(expr, ())]
 
     def _yielded(self, found: Sequence[Expr]) -> list[Expr]:
         """Those of `found` that the rest of the module reads, less a node's own constants and bodies."""
@@ -129,15 +143,19 @@ class _Finder:
         return values
 
     def _refuse_fused(self, name: str, values: Sequence[Expr]) -> None:
-        """A value that another node has swallowed no longer exists, and the fused one is another number."""
+        """`find` gives the nearest to a value that a pass did away with, which is another number."""
         for value in values:
             own = [Span(span.source_name, _own_origins(span)) for span in self._spans(value)]
             if not find([Var("", value.type, span) for span in own], (), name):
-                raise UsageError(
-                    f"{name!r} was fused into another node, so its own value is gone; name that node, "
-                    "or extract before optimising",
-                    value.span,
-                )
+                raise _gone(name, value)
+
+
+def _gone(name: str, nearest: Expr) -> UsageError:
+    return UsageError(
+        f"{name!r} was fused into another node, rearranged or removed, so its own value is gone; "
+        "name another node, or extract before optimising",
+        nearest.span,
+    )
 
 
 def _own_origins(span: Span) -> list[Origin]:

@@ -47,7 +47,8 @@ def absorbed_spans(exprs: Iterable[Expr], absorbed: Sequence[Absorption]) -> dic
     """For each expression that stands for others, their spans, through any number of rewrites."""
     taken_by: dict[int, list[Span]] = defaultdict(list)
     for entry in absorbed:
-        taken_by[id(entry.survivor)].append(entry.absorbed)
+        if entry.relation != "intermediate":
+            taken_by[id(entry.survivor)].append(entry.absorbed)
     table = {}
     for expr in exprs:
         spans = list(taken_by.get(id(expr.span), ()))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from span.ir.dtypes import STRING, Array
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
 from span.ir.known import is_small, known_array
 from span.ir.op import all_ops
-from span.ir.spans import Absorption, Frame, Origin, Span
+from span.ir.spans import Absorption, Frame, Origin, Relation, Span
 from span.ir.types import TensorType
 from span.module import Module, Quantization, State
 from span.quoting import printable
@@ -55,7 +55,7 @@ class _Decoder:
         self._exprs: list[Expr] = []
 
     def module(self) -> Module:
-        manifest, spans = self._manifest, self._spans
+        manifest = self._manifest
         for record in manifest["exprs"]:
             self._exprs.append(self._expr(record))
         absorbed = manifest["absorbed"] if self._with_spans else ()
@@ -68,8 +68,13 @@ class _Decoder:
                 name: Quantization(*(decode_value(record[field]) for field in ("scale", "zero_point", "axis")))
                 for name, record in manifest["quantization"].items()
             },
-            absorbed=tuple(Absorption(_entry(spans, gone), _entry(spans, kept)) for gone, kept in absorbed),
+            absorbed=tuple(self._absorption(*record) for record in absorbed),
         )
+
+    def _absorption(self, gone: int, kept: int, relation: Relation = "equal") -> Absorption:
+        if relation not in get_args(Relation):
+            raise ValueError(f"{relation!r} is not a relation between spans")
+        return Absorption(_entry(self._spans, gone), _entry(self._spans, kept), relation)
 
     def _state(self, record: Any) -> State:
         initial = record["initial"]

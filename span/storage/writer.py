@@ -73,7 +73,7 @@ class _Encoder:
             },
             "origins": [self._origin(origin) for origin in spans.origins],
             "spans": [[span.source_name, *map(self._part, span.parts)] for span in spans.spans],
-            "absorbed": [[spans.number(entry.absorbed), spans.number(entry.survivor)] for entry in mod.absorbed],
+            "absorbed": [[spans.number(gone), spans.number(kept), relation] for gone, kept, relation in mod.absorbed],
         }
         return {**graph, "frames": list(self._frames), "tensors": self._tensors}
 

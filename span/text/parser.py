@@ -2,7 +2,7 @@
 
 import graphlib
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from span.ir.equal import arrays_identical
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
 from span.ir.known import SYMBOLIC_DTYPES, is_small, known_array
 from span.ir.op import all_ops
-from span.ir.spans import Absorption, Frame, Origin, Span
+from span.ir.spans import Absorption, Frame, Origin, Relation, Span
 from span.ir.types import TensorType, may_match
 from span.module import Module, Quantization, State
 from span.text.comments import CommentReader
@@ -124,7 +124,8 @@ class _ModuleReader:
         elif tokens.accept("absorbed"):
             absorbed = self.defined(self.spans, "a #span")
             tokens.expect("by")
-            self._absorbed.append(Absorption(absorbed, self.defined(self.spans, "a #span")))
+            relation = next(filter(tokens.accept, get_args(Relation)), "equal")
+            self._absorbed.append(Absorption(absorbed, self.defined(self.spans, "a #span"), cast(Relation, relation)))
         elif tokens.peek() == "outputs":
             self._output_names = tuple(map(_text, self._record("outputs")["names"]))
         elif tokens.peek() == "alias":

@@ -107,7 +107,7 @@ class Printer:
 def span_table(mod: Module) -> SpanTable:
     """Every span of a module: those of its expressions and functions, and those that they absorbed."""
     own = [expr.span for expr in (*mod.exprs(), *mod.functions.values())]
-    return SpanTable([*own, *(span for entry in mod.absorbed for span in entry)])
+    return SpanTable([*own, *(span for entry in mod.absorbed for span in (entry.absorbed, entry.survivor))])
 
 
 def _state_declaration(name: str, state: State) -> str:

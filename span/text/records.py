@@ -28,7 +28,10 @@ def provenance_records(table: SpanTable, absorbed: Sequence[Absorption]) -> list
             f"{reference(span)} = span({', '.join([quote(span.source_name), *map(reference, span.parts)])})"
             for span in table.spans
         ),
-        *(f"absorbed {reference(entry.absorbed)} by {reference(entry.survivor)}" for entry in absorbed),
+        *(
+            f"absorbed {reference(gone)} by {'' if relation == 'equal' else relation + ' '}{reference(survivor)}"
+            for gone, survivor, relation in absorbed
+        ),
     ]
 
 

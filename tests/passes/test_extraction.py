@@ -93,3 +93,66 @@ def test_bad_names_are_explained(mod, inputs, outputs, message):
 def test_a_value_that_was_fused_away_is_refused(mod, name):
     with pytest.raises(span.UsageError, match="was fused into another node"):
         span.extract(span.optimize(mod), [], [name])
+
+
+def _moved_through_transposes(x):
+    turned = node("turn", ops.transpose(x, perm=(1, 0)))
+    kept = node("kept", ops.tanh(node("same", ops.negative(ops.negative(node("scale", ops.exp(turned)))))))
+    return node("back", ops.transpose(kept, perm=(1, 0)))
+
+
+def _result_cancelled(x):
+    turned = node("turned_product", ops.transpose(ops.matmul(x, x), perm=(1, 0)))
+    return node("back", ops.transpose(turned, perm=(1, 0)))
+
+
+def _constant_left_behind(x):
+    scaled = node("scale", node("turn", ops.transpose(x, perm=(1, 0))) * span.const(sample(3)))
+    return node("back", ops.transpose(scaled, perm=(1, 0)))
+
+
+def _shape_folded(x):
+    return node(
+        "flat",
+        ops.reshape(
+            node("grown", ops.exp(x)), node("sizes", ops.shape_of(x) * span.const([3, 0]) + 1) - span.const([1, 0])
+        ),
+    )
+
+
+def _one_of_two_results_simplified(x):
+    total = ops.exp(x) + 0.0
+    total, squashed = node("both", [total, ops.tanh(total)])
+    return node("product", total * squashed)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        _one_of_two_results_simplified,
+        _moved_through_transposes,
+        _result_cancelled,
+        _constant_left_behind,
+        _shape_folded,
+    ],
+)
+def test_an_optimised_module_gives_a_nodes_own_value_or_refuses(build, tmp_path):
+    mod = module(build(tensor("x", 3, 3)))
+    optimized = span.optimize(mod)
+    span.save(optimized, tmp_path / "m.span")
+    names = {expr.span.origins[0].node for expr in mod.exprs() if isinstance(expr, span.Call)}
+    for copy in (
+        optimized,
+        span.load(tmp_path / "m.span"),
+        span.parse(optimized.astext(detail="full"), optimized.params),
+    ):
+        refused = 0
+        for query in [*names, *(f"model.{name}" for name in names)]:
+            try:
+                part = span.extract(copy, [], [query])
+            except span.UsageError as error:
+                refused += "its own value is gone" in str(error)
+            else:
+                expected = span.run(span.extract(mod, [], [query]), [sample(3, 3)])
+                assert_matches(span.run(part, [sample(3, 3)] * len(part.inputs)), expected)
+        assert refused < 2 * len(names)
