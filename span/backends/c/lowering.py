@@ -148,8 +148,7 @@ class Lowering:
     def _put_off_step(self, step: Call) -> None:
         for arg in step.args:
             anchor = self._anchor(arg)
-            later = [other for other in map(self._anchor, step.args) if other and anchor and other is not anchor]
-            if anchor and (arg.shape != step.shape or later):
+            if anchor and (arg.shape != step.shape or set(map(self._anchor, step.args)) - {anchor, None}):
                 self.value(arg)
         anchor = next(filter(None, map(self._anchor, step.args)), None)
         if anchor:

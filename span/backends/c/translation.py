@@ -11,6 +11,7 @@ from span.backends.c.loops import Accumulation
 from span.backends.c.lowering import Lowering
 from span.backends.c.program import Program
 from span.backends.c.scalars import is_scalar_op
+from span.backends.c.sequences import stack_sequences
 from span.backends.c.views import Buffer, Sizes, Value, View, views_in
 from span.collector import collector_paused
 from span.errors import TargetError
@@ -67,14 +68,16 @@ def _callers(shape: Sizes, dtype: DType) -> View:
 
 
 def _legalized(mod: Module) -> Module:
+    mod = stack_sequences(remove_dead_code(mod))
     # Cancelling transposes puts quantised weights straight before their layer.
     for apply in (remove_dead_code, merge_common_subexpressions, fold_constants, cancel_transposes):
         mod = apply(mod)
     mod = legalize(mod, lambda call: _is_emitted(call) or call.op.decomposition is None)
     mod = remove_dead_code(fold_constants(merge_common_subexpressions(mod)))
+    inputs = {param for param in mod.main.params if param.name not in mod.state}
     for expr in mod.exprs():
         try:
-            _check_type(expr.type, expr, expr in mod.main.params)
+            _check_type(expr.type, expr, expr in inputs)
         except TargetError as error:
             raise error.at(expr.span) from None
     return legalize(mod, _is_emitted, consumer="C")

@@ -11,6 +11,7 @@ from span.ir.op import get_op
 from span.passes.specialization import specialize
 from tests.support import odd_modules
 from tests.support.c_target import compile_c, run_exported
+from tests.support.commands import span_command
 from tests.support.matching import MODEL, assert_matches, sample
 from tests.support.random_graphs import random_inputs, random_module
 from tests.support.torch_target import module_of, whole_numbers
@@ -156,3 +157,12 @@ def test_a_failed_write_replaces_nothing(tmp_path):
         span.to_c(module_of(dense, [sample(3, 5)]), tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.h", "model_weights.c"]
     assert (tmp_path / "model.h").read_text() == "old"
+
+
+def test_the_command(tmp_path):
+    span.save(module_of(dense, [sample(3, 5)]), tmp_path / "m.span")
+    span_command(
+        "export", tmp_path / "m.span", "-o", tmp_path / "out", "--format", "c", "--name", "net", "--line-directives"
+    )
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["net.c", "net.h", "net_weights.c"]
+    assert '#line 12 "' in (tmp_path / "out" / "net.c").read_text()

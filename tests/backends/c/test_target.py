@@ -52,6 +52,22 @@ def test_only_the_taken_branch_can_fail(on_c):
         function(np.float32(7))
 
 
+@pytest.mark.parametrize("blank", [[], [span.const(np.ones(3, "float32"))]])
+def test_sequences_of_a_fixed_length(on_c, blank):
+    def build(x):
+        rows = get_op("sequence_split")(x, axis=1)
+
+        def body(done, items):
+            return [done + 1, get_op("sequence_set")(items, ops.exp(get_op("sequence_at")(rows, done)), -1 - done)]
+
+        reserved = get_op("sequence_reserve")(get_op("sequence_length")(rows), *blank, dtype="float32")
+        _, items = ops.while_loop(lambda done, _: ops.less(done, 4), body, [span.const(0), reserved])
+        stacked = get_op("sequence_concat")(items, axis=-1, new_axis=True)
+        return ops.cond(ops.less(ops.reduce_sum(x), 99), lambda: [-stacked], lambda: [stacked])
+
+    check_like_numpy(on_c, build, sample(3, 5))
+
+
 def test_optionals(on_c):
     x = span.Var("x", span.OptionalType(span.TensorType((2,))))
     absent = get_op("optional_none")(type=x.type.element)
@@ -84,6 +100,7 @@ def test_strided_inputs_and_threads(on_c):
     [
         (("batch", 3), "float32", ops.exp, r"static shapes.*batch.*--shape", "x"),
         ((3,), "float32", ops.nonzero, "static shapes, but nonzero", "node"),
+        ((3,), "float32", get_op("sequence"), "has the type Sequence", "node"),
         ((3,), "string", lambda x: ops.equal(x, x), "no type for string", "x"),
         ((3, 3), "float32", get_op("determinant"), r"C cannot handle determinant\(", "node"),
     ],
