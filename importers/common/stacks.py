@@ -1,6 +1,9 @@
 """Python call stacks as frameworks record them."""
 
 import re
+import sys
+import traceback
+import warnings
 from collections.abc import Callable, Sequence
 
 from span.ir.spans import Frame, is_library_file
@@ -21,3 +24,11 @@ def inside_model(frames: Sequence[Frame], is_tracer: Callable[[Frame], bool]) ->
     """
     start = next((index for index, frame in enumerate(frames) if is_library_file(frame.file) and is_tracer(frame)), -1)
     return tuple(frames[start + 1 :])
+
+
+def warn_caller(message: str) -> None:
+    """A warning that points at the user's own call, however deep inside Modelspan it is raised."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    warnings.warn(
+        message, stacklevel=next((level for level, file in enumerate(files, 1) if not is_library_file(file)), 1)
+    )

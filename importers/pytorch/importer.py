@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -13,9 +12,10 @@ from importers.common.builder import Builder
 from importers.common.driver import Outputs, import_model
 from importers.common.nodes import Unsupported
 from importers.common.options import CustomConverter, ImportOptions, SharedKeywords
+from importers.common.stacks import warn_caller
 from importers.pytorch.evaluation.attributes import LaterValues
 from importers.pytorch.evaluation.evaluator import Evaluator
-from importers.pytorch.export.decompositions import decompose, find_decomposition
+from importers.pytorch.export.decompositions import TRACING, decompose, find_decomposition
 from importers.pytorch.export.graph import ExportNode, Program, UserInput
 from importers.pytorch.export.interpreter import convert_program, needs_converter
 from importers.pytorch.files import HOW_TO_EXPORT, open_model
@@ -82,9 +82,7 @@ def _import_program(program: Program, names: Sequence[str], options: ImportOptio
     renamed = {id(item): dataclasses.replace(item, name=name) for item, name in zip(given, names, strict=False)}
     program = dataclasses.replace(program, inputs=[renamed.get(id(item), item) for item in program.inputs])
     if training := next(filter(_trains, program.graph.all_nodes()), None):
-        warnings.warn(
-            f"the model was exported in training mode, as {training.name} shows; call eval() first", stacklevel=3
-        )
+        warn_caller(f"the model was exported in training mode, as {training.name} shows; call eval() first")
     return _import(
         lambda evaluator: convert_program(evaluator, program),
         lambda: filter(needs_converter, program.graph.all_nodes()),
@@ -150,14 +148,15 @@ def _export(torch: Any, module: Any, examples: Any, dynamic_shapes: Any) -> Any:
     kwargs = dict(examples) if isinstance(examples, Mapping) else {}
     args = () if kwargs else tuple(examples) if isinstance(examples, list | tuple) else (examples,)
     try:
-        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        with TRACING:
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise InvalidModelError(f"torch.export cannot export this module: {error}") from error
 
 
 def _warn_if_training(model: Any) -> None:
     if hasattr(model, "modules") and any(getattr(module, "training", False) for module in model.modules()):
-        warnings.warn("the module is in training mode, and is imported as it is; call eval() first", stacklevel=4)
+        warn_caller("the module is in training mode, and is imported as it is; call eval() first")
 
 
 def _trains(node: ExportNode) -> bool:

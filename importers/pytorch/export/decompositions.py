@@ -26,7 +26,7 @@ from span.ir.dims import UNKNOWN
 from span.ir.dtypes import INT64, dtype_name
 
 # torch's tracer keeps its modes in globals.
-_TRACING = threading.RLock()
+TRACING = threading.RLock()
 _in_progress: list[tuple[str, str]] = []
 
 
@@ -54,7 +54,7 @@ def find_decomposition(node: TorchNode) -> tuple[Any, Any]:
 
 def decompose(evaluator: Evaluator, node: TorchNode, arguments: dict[str, Any]) -> Any:
     operator, definition = find_decomposition(node)
-    with _TRACING:
+    with TRACING:
         if (node.op_type, node.overload) in _in_progress:
             raise Unsupported(node.why_unsupported())
         _in_progress.append((node.op_type, node.overload))

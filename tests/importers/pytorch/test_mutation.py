@@ -214,3 +214,9 @@ class TrainingNorm(nn.Module):
 def test_training_mode_warns_and_updates_the_statistics(reader):
     with pytest.warns(UserWarning, match="training mode"):
         check_state(TrainingNorm(), [(tensor(3, 5, seed=seed),) for seed in range(3)], [reader])
+
+
+def test_the_training_mode_warning_points_at_the_caller():
+    with pytest.warns(UserWarning, match="training mode") as caught:
+        from_pytorch(torch.nn.Linear(2, 3), example_inputs=(torch.ones(1, 2),))
+    assert [warning.filename for warning in caught if "training" in str(warning.message)] == [__file__]
