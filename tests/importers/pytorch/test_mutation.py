@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import span
+from importers import from_pytorch
 from tests.support.importing import op_names
 from tests.support.pytorch_checks import check, check_state, tensor
 
