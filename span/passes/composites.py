@@ -107,6 +107,9 @@ def _gated_activation(expr: Expr, rewriter: Rewriter) -> Expr | None:
             bounds = [scalar_value(bound) for bound in gate.args[1:]]
             if bounds == [0, 6] and _is_polynomial(gate.args[0], x, 1, 3):
                 return ops.hard_swish(x)
+        is_erfc = is_call(gate, "special_function") and gate.attrs["function"] == "erfc"
+        if number == 0.5 and is_erfc and _is_polynomial(gate.operands[0], x, -math.sqrt(0.5), 0):
+            return ops.gelu(x)
         if number == 0.5 and (term := _one_plus(gate)) and is_call(curve := term[0], *_GELU_ARGUMENTS):
             # Both curves are odd, so the sign moves inside.
             expected = [coefficient * term[1] for coefficient in _GELU_ARGUMENTS[curve.op.name]]

@@ -12,9 +12,9 @@ from span.passes.specialization import specialize
 from tests.support import odd_modules
 from tests.support.c_target import compile_c, run_exported
 from tests.support.commands import span_command
+from tests.support.like_numpy import module_of, whole_numbers
 from tests.support.matching import MODEL, assert_matches, sample
 from tests.support.random_graphs import random_inputs, random_module
-from tests.support.torch_target import module_of, whole_numbers
 
 HOSTILE = ["*/ int boom = ; /*", "a /* b", "x*\\\n/ boom", "*??/\n/", 'q"; boom("', "\u202e", "int", "a-b", "a.b"]
 

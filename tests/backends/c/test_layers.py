@@ -8,8 +8,8 @@ import pytest
 import span
 from span import ops
 from span.ops import quantized
+from tests.support.like_numpy import check_like_numpy, whole_numbers
 from tests.support.matching import sample
-from tests.support.torch_target import check_like_numpy, whole_numbers
 
 PADDINGS = [0, "same", "same_lower", [(0, 2), (3, 1)], [(-1, 1), (0, -1)]]
 

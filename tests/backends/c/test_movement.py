@@ -6,8 +6,8 @@ import pytest
 import span
 from span import ops
 from tests.support.c_target import run_exported
+from tests.support.like_numpy import check_like_numpy, module_of
 from tests.support.matching import sample
-from tests.support.torch_target import check_like_numpy, module_of
 
 
 def test_views_of_views(on_c):

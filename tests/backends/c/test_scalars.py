@@ -8,8 +8,8 @@ from span import ops
 from span.ir.dtypes import as_dtype, integer_range, is_float
 from span.ir.op import all_ops
 from tests.support.c_target import run_exported
+from tests.support.like_numpy import edge_values, module_of
 from tests.support.matching import assert_matches
-from tests.support.torch_target import edge_values, module_of
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = {"float16": 1e-4, "bfloat16": 1e-3, "float32": 1e-7, "float64": 1e-15}

@@ -8,9 +8,9 @@ import pytest
 import span
 from span import ops
 from span.ir.op import get_op
+from tests.support.like_numpy import check_like_numpy, module_of
 from tests.support.matching import MODEL, assert_matches, sample
 from tests.support.random_graphs import random_inputs, random_module
-from tests.support.torch_target import check_like_numpy, module_of
 
 NEGATE = module_of(lambda x: -x, [sample(3)])
 

@@ -1,1 +1,8 @@
-from tests.support.torch_target import on_torch  # noqa: F401
+import pytest
+
+from tests.support.targets import available, backend_params
+
+
+@pytest.fixture(params=backend_params("torch"))
+def on_torch(request):
+    return available(request.param)

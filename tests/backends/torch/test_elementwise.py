@@ -12,8 +12,8 @@ from span import ops
 from span.ir.dtypes import as_dtype, is_float, is_integer, kind
 from span.ir.op import all_ops
 from span.ops.special import OfTwo, special_function, special_function_of_two
+from tests.support.like_numpy import check_like_numpy, edge_values
 from tests.support.matching import sample
-from tests.support.torch_target import check_like_numpy, edge_values
 
 INTEGERS = ["int4", "uint4", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
 DTYPES = ["bool", *INTEGERS, "float16", "bfloat16", "float32", "float64", "complex64"]

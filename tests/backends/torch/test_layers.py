@@ -10,8 +10,8 @@ import span
 from span import ops
 from span.ops.determinant import determinant
 from tests.support.importing import op_names
+from tests.support.like_numpy import check_like_numpy, edge_values, module_of, whole_numbers
 from tests.support.matching import sample
-from tests.support.torch_target import check_like_numpy, edge_values, module_of, whole_numbers
 
 PADDINGS = [0, 1, "same", "same_lower", [(0, 2), (3, 1)], [(-1, 1), (0, -1)]]
 

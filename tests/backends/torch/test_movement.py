@@ -8,8 +8,8 @@ import pytest
 import span
 from span import ops
 from span.ops.slicing import BEFORE_START, END
+from tests.support.like_numpy import check_like_numpy, edge_values, whole_numbers
 from tests.support.matching import sample
-from tests.support.torch_target import check_like_numpy, edge_values, whole_numbers
 
 
 def rearranged(x):

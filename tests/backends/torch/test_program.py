@@ -8,10 +8,10 @@ from span import ops
 from span.backends.samples import complete_inputs
 from span.ir.dtypes import as_dtype
 from span.ops.control import after, check
+from tests.support.like_numpy import module_of
 from tests.support.matching import assert_matches, sample
 from tests.support.odd_modules import ODD_MODULES
 from tests.support.random_graphs import random_inputs, random_module
-from tests.support.torch_target import module_of
 
 torch = pytest.importorskip("torch")
 

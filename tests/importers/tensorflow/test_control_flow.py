@@ -144,7 +144,7 @@ def test_asserts_are_left_out(checked):
     assert op_names(checked(function, [X])) == ["multiply"]
 
 
-@pytest.mark.parametrize("build", [tf.Graph().as_default, v1_graph])
+@pytest.mark.parametrize("build", [lambda: tf.Graph().as_default(), v1_graph], ids=["If", "Switch"])
 def test_a_fixed_flag_drops_the_other_arm(build):
     with build():
         x, training = v1.placeholder(tf.float32, X.shape, "x"), v1.placeholder(tf.bool, None, "training")

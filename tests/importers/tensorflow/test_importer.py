@@ -106,8 +106,12 @@ def test_without_tensorflow_the_error_says_how_to_install_it(monkeypatch):
         from_tensorflow("model.pb")
 
 
-@pytest.mark.parametrize("depth", [3_000, pytest.param(100_000, marks=pytest.mark.conformance)])
-def test_a_deep_chain(depth):
+@pytest.mark.conformance
+def test_a_very_deep_chain():
+    test_a_deep_chain(100_000)
+
+
+def test_a_deep_chain(depth=3_000):
     links = [(f"n{at + 1}", ("Neg", "Identity")[at % 2], [f"n{at}"]) for at in range(depth)]
     mod, _ = from_tensorflow(graph_def_of(("n0", "Placeholder", []), *links))
     assert_matches(span.run(mod, [X]), [X])

@@ -1,20 +1,13 @@
-"""Holds the torch target to the numpy target, on hand-built graphs."""
+"""Holds a target to the numpy target, on hand-built graphs."""
 
 import numpy as np
-import pytest
 
 import span
 from span.backends.executor import first_dynamic_expr
 from span.ir.dtypes import as_dtype, compute_dtype, integer_range, is_float, kind
 from tests.support.matching import assert_matches, sample
-from tests.support.targets import available, backend_params
 
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2, "float64": 1e-12, "complex128": 1e-12}
-
-
-@pytest.fixture(params=backend_params("torch"))
-def on_torch(request):
-    return available(request.param)
 
 
 def module_of(build, inputs, symbolic=False):
