@@ -12,7 +12,9 @@ OPENVINO = "import openvino; core = openvino.Core()"
 
 
 def ours(framework, path, options=""):
-    return f"import span; from importers import from_{framework}", f"mod = span.load({str(path)!r}{options})"
+    # This importer reads its schemas from TensorFlow, which it would otherwise load on first use.
+    schemas = "; import tensorflow" if framework == "tensorflow" else ""
+    return f"import span; from importers import from_{framework}{schemas}", f"mod = span.load({str(path)!r}{options})"
 
 
 def against_openvino(work, framework, path):

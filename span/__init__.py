@@ -4,7 +4,7 @@ expression knows the node, module and Python line that it came from."""
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from span import ops, passes
+from span import ops
 from span.backends.executor import create_executor, run
 from span.backends.targets import register_target
 from span.errors import (
@@ -27,11 +27,10 @@ from span.ir.spans import Frame, Origin, Span
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType
 from span.ir.visit import ExprMutator, ExprVisitor
 from span.module import Module, Quantization, State, structural_equal, verify_span
-from span.passes.legalization import legalize
-from span.passes.weights import bind_params_by_name
 from span.provenance.filler import SpanFiller, set_span
 
 if TYPE_CHECKING:
+    from span import passes
     from span.backends.c.export import to_c
     from span.backends.onnx_export.export import to_onnx
     from span.debug.comparison import compare
@@ -40,7 +39,9 @@ if TYPE_CHECKING:
     from span.explorer.page import explore
     from span.partition.tensorrt import partition_for_tensorrt
     from span.passes.extraction import extract
+    from span.passes.legalization import legalize
     from span.passes.pipeline import optimize
+    from span.passes.weights import bind_params_by_name
     from span.storage.writer import save
     from span.text.parser import parse
     from span.text.tokens import ParseError
@@ -48,10 +49,12 @@ if TYPE_CHECKING:
 # Imported when first used, which keeps `import span` quick.
 _LAZY = {
     "ParseError": "span.text.tokens",
+    "bind_params_by_name": "span.passes.weights",
     "check_numerics": "span.debug.numerics",
     "compare": "span.debug.comparison",
     "explore": "span.explorer.page",
     "extract": "span.passes.extraction",
+    "legalize": "span.passes.legalization",
     "optimize": "span.passes.pipeline",
     "parse": "span.text.parser",
     "partition_for_tensorrt": "span.partition.tensorrt",
@@ -131,6 +134,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("partition", "passes"):
+            return importlib.import_module(f"span.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(_LAZY[name]), name)
