@@ -1,11 +1,9 @@
-"""TensorFlow's own results for the public models. Import this only once TensorFlow is known to be there."""
+"""TensorFlow's own results for the public models."""
 
-import tensorflow as tf
 from google.protobuf import text_format
 
 from tests.support.shared_models import ENTRIES, model_path
-
-v1 = tf.compat.v1
+from tests.support.tensorflow_graphs import tf, v1
 
 
 def reference_calls(file, calls, outputs=None):
