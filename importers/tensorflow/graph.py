@@ -91,7 +91,8 @@ class Graph:
         node.linked = True
         instance = node.instance
         node.controls = list(instance.entry)
-        for reference in node.proto.input:
+        # TensorFlow lists control inputs in a set's order; sorting them makes two imports of one model the same.
+        for reference in sorted(node.proto.input, key=lambda name: name if name[:1] == "^" else ""):
             if reference[:1] != "^":
                 node.inputs.append(self._resolve(instance, reference, node.name))
             elif reference[1:] not in instance.arguments:

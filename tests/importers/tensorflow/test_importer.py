@@ -167,3 +167,16 @@ def test_recursion_and_runaway_inlining_are_refused():
         from_tensorflow(calling({"f0": ["f1"], "f1": ["f0"]}))
     with pytest.raises(span.InvalidModelError, match="once its calls are inlined"):
         from_tensorflow(calling({f"f{at}": [f"f{at + 1}"] * 2 for at in range(40)} | {"f40": []}))
+
+
+def test_the_order_of_control_inputs_does_not_change_the_origins():
+    def full_text(*controls):
+        nodes = [
+            ("x", "Placeholder", []),
+            ("a", "Neg", ["x"]),
+            ("b", "Exp", ["x"]),
+            ("y", "Add", ["a", "b", *controls]),
+        ]
+        return from_tensorflow(graph_def_of(*nodes))[0].astext(detail="full")
+
+    assert full_text("^a", "^b") == full_text("^b", "^a")
