@@ -27,7 +27,7 @@ def read_concrete_function(function: Any, options: ImportOptions) -> Model:
             captured[placeholder.op.name] = copied(value.numpy())
     names = unique_names(variable.name.removesuffix(":0") for variable in variables.values())
     inputs = {tensor.name.removesuffix(":0"): tensor.name for tensor in function.inputs[:fed]}
-    effects = [op.name for op in graph.control_outputs]
+    effects = sorted(op.name for op in graph.control_outputs)
     return Model(
         graph=graph.as_graph_def(add_shapes=options.unsupported == "opaque"),
         title=f"the function {graph.name}",

@@ -139,3 +139,9 @@ def test_options_that_only_keras_2_wrote(tmp_path):
             }
         file.attrs["model_config"] = json.dumps(config)
     check_model(model, X, source=path)
+
+
+def test_two_imports_of_one_model_have_the_same_origins():
+    model = keras.Sequential([keras.Input((5, 3)), *(layers.Dense(3) for _ in range(4))])
+    first, second = (from_tensorflow(model)[0].astext(detail="full") for _ in range(2))
+    assert first == second
