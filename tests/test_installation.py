@@ -42,11 +42,14 @@ def test_an_installation_imports_and_runs_models(source, programs, pt2_file, tmp
     if source == "wheel":
         output_of(programs / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, requirement)
         [requirement] = tmp_path.glob("modelspan-*.whl")
-        assert {"span/py.typed", "importers/py.typed"} <= set(zipfile.ZipFile(requirement).namelist())
+        tracked = output_of("git", "ls-files", "span", "importers", cwd=CHECKOUT).split()
+        assert "span/py.typed" in tracked and set(tracked) <= set(zipfile.ZipFile(requirement).namelist())
     output_of(programs / "pip", "uninstall", "--yes", "modelspan")
     output_of(programs / "pip", "install", "--no-compile", requirement)
     for model in (pt2_file, model_path("onnx/mnist_cntk.onnx"), model_path("tflite/resnet8_int8.tflite")):
         assert "output" in output_of(programs / "span", "run", model, cwd=tmp_path)
+    for command in (["explore"], ["export", "--format", "c", "-o", "out"]):
+        assert "wrote" in output_of(programs / "span", *command, pt2_file, cwd=tmp_path)
     for file, extra in [("tensorflow/cifar_cnn.pb", "tensorflow"), ("pytorch/steerable_nafx.pt", "torch")]:
         assert f'pip install ".[{extra}]"' in output_of(
             programs / "span", "show", model_path(file), status=2, cwd=tmp_path
