@@ -159,7 +159,8 @@ def _gone(name: str, nearest: Expr) -> UsageError:
 
 
 def _own_origins(span: Span) -> list[Origin]:
-    return [*span.origins[:1], *(origin for origin in span.origins if origin.recovered)]
+    """The node, and the earlier model's node whose value it has. The rest were fused into one of those."""
+    return [*span.origins[:1], *(origin for origin in span.origins[1:2] if origin.recovered)]
 
 
 def _fields(value: Expr) -> list[Expr]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import span
+from importers import from_onnx
 from span import ops
 from span.ir.spans import Absorption
 from tests.support.matching import assert_matches, sample
@@ -156,3 +157,13 @@ def test_an_optimised_module_gives_a_nodes_own_value_or_refuses(build, tmp_path)
                 expected = span.run(span.extract(mod, [], [query]), [sample(3, 3)])
                 assert_matches(span.run(part, [sample(3, 3)] * len(part.inputs)), expected)
         assert refused < 2 * len(names)
+
+
+def test_a_node_that_was_fused_before_an_export_is_still_refused():
+    x = span.set_span(span.var("x", (1, 3)), "x")
+    dense = span.set_span(ops.linear(x, span.const(np.ones((2, 3), "float32"))), "fc")
+    scaled = span.set_span(dense * 0.5, span.Origin("toy", "half", scope="scale"))
+    mod, _ = from_onnx(span.to_onnx(span.optimize(span.Module.from_expr(span.set_span(ops.tanh(scaled), "act")))))
+    assert span.run(span.extract(mod, outputs=["scale"]), [[[1.0, 1.0, 1.0]]])[0].tolist() == [[1.5, 1.5]]
+    with pytest.raises(span.UsageError, match="'fc' was fused"):
+        span.extract(mod, outputs=["fc"])
