@@ -1,4 +1,4 @@
-"""LiteRT runs few of these, so the rest are held to what the StableHLO specification says."""
+"""LiteRT runs few of these, so the rest are held to NumPy restatements of their meaning."""
 
 import numpy as np
 import pytest
