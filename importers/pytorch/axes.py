@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from span import ops
-from span.ir.attributes import normal_axes
+from span.ir.attributes import normal_axes, normal_axis
 from span.ir.dims import UNKNOWN, provably_equal
 from span.ir.dtypes import BOOL, is_integer
 from span.ir.expr import Expr
@@ -18,7 +18,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 def wrap(dim: int, rank: int) -> int:
     """A tensor with no axes takes 0 and -1 all the same."""
-    return normal_axes([dim], max(rank, 1))[0]
+    return normal_axis(dim, max(rank, 1))
 
 
 def reduced_axes(x: Expr, dim: Sequence[int] | int | None) -> list[int]:

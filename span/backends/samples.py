@@ -63,14 +63,14 @@ def choose_sizes(mod: Module, known: dict[str, Dim]) -> dict[str, Dim]:
     # With an empty cache, a decoder's mask is as long as its tokens.
     known = {name: 0 for name in symbols if _PAST_LENGTH.fullmatch(name)} | known
     dims = {dim for expr in mod.exprs() if isinstance(expr.type, TensorType) for dim in expr.shape if symbols_in(dim)}
-    choices = [{**dict.fromkeys(symbols, size), **ones, **known} for size in _CANDIDATE_SIZES for ones in (batch, {})]
+    choices = [{**dict.fromkeys(symbols, size), **ones, **known} for ones in (batch, {}) for size in _CANDIDATE_SIZES]
 
     def fits(sizes: dict[str, Dim]) -> bool:
         small = all(math.prod(_concrete(shape, sizes)) <= _MOST_ELEMENTS for shape in shapes)
         positive = all(not isinstance(size := substitute(dim, sizes), int) or size > 0 for dim in dims - {*known})
         return small and positive and _type_checks(mod, sizes)
 
-    return next(filter(fits, choices[::2] + choices[1::2]), choices[0])
+    return next(filter(fits, choices), choices[0])
 
 
 def _type_checks(mod: Module, sizes: Mapping[str, Dim]) -> bool:

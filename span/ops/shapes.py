@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from span.ir.attributes import Axes, Axis, normal_axes
+from span.ir.attributes import Axes, Axis, normal_axes, normal_axis
 from span.ir.dims import UNKNOWN, Dim, format_shape, maximum, most_precise, product, provably_different
 from span.ir.dtypes import INT64, Array, DTypeLike
 from span.ir.expr import Expr, const
@@ -47,7 +47,7 @@ _dim.def_decomposition(lambda x, *, axis: get_op("gather")(shape_of(x), const(ax
 
 def size(x: Expr, axis: int) -> Size:
     """The size of one axis."""
-    dim = x.shape[normal_axes([axis], x.rank)[0]]
+    dim = x.shape[normal_axis(axis, x.rank)]
     return dim if isinstance(dim, int) else _dim(x, axis=axis)
 
 
@@ -156,7 +156,7 @@ expand_dims.def_decomposition(lambda x, *, axes: reshape(x, _with_ones(sizes(x),
 
 def along_axis(vector: Expr, axis: int, rank: int) -> Expr:
     """A vector shaped to broadcast along `axis` of a tensor of that `rank`. A scalar stays as it is."""
-    trailing = rank - 1 - normal_axes([axis], rank)[0] if vector.rank else 0
+    trailing = rank - 1 - normal_axis(axis, rank) if vector.rank else 0
     return expand_dims(vector, axes=range(1, 1 + trailing)) if trailing else vector
 
 
@@ -170,7 +170,7 @@ def transpose(x: Expr, *, perm: Axes) -> TensorType:
 def move_axis(x: Expr, source: int, destination: int) -> Expr:
     """`x` with one axis moved; `x` itself if it is already there."""
     perm = list(range(x.rank))
-    perm.insert(normal_axes([destination], x.rank)[0], perm.pop(normal_axes([source], x.rank)[0]))
+    perm.insert(normal_axis(destination, x.rank), perm.pop(normal_axis(source, x.rank)))
     return x if perm == sorted(perm) else transpose(x, perm=perm)
 
 
@@ -222,7 +222,7 @@ def concat(parts: Sequence[Expr], axis: int = 0) -> Expr:
 
 @op(lambda *parts, axis: np.stack(parts, axis), moves="all")
 def _stack(
-    first: Expr, *rest: Expr, axis: Annotated[int, lambda axis, args: normal_axes([axis], args[0].rank + 1)[0]]
+    first: Expr, *rest: Expr, axis: Annotated[int, lambda axis, args: normal_axis(axis, args[0].rank + 1)]
 ) -> TensorType:
     shape = first.shape
     for part in rest:
