@@ -18,6 +18,11 @@ $(VENV)/installed: setup.cfg
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
+$(VENV)/converters: $(VENV)/installed requirements/*.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements/converter-dependencies.txt
+	$(BIN)/pip install --quiet --no-compile --no-deps --requirement requirements/converters.txt
+	touch $@
+
 demo: $(VENV)/installed
 	@for example in examples/import_*.py; do echo; echo "# $$example"; $(BIN)/python $$example || exit 1; done
 
@@ -31,11 +36,9 @@ lint: $(VENV)/installed
 test: lint
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile
 
-conformance: $(VENV)/installed
+conformance: $(VENV)/converters
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile -m conformance
 
-# Without its dependencies, OpenVINO lacks the package that reports usage.
-benchmarks: $(VENV)/installed
-	$(BIN)/pip install --quiet --no-deps openvino
+benchmarks: $(VENV)/converters
 	@for name in import_speed numpy_target onnx_export torch_target c_target explorer profile_attribution planted_faults; do \
 		echo; echo "# $$name"; $(BIN)/python -m benchmarks.$$name || exit 1; done

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from span.collector import collector_paused
 from span.errors import InvalidModelError, UsageError
 from span.ir.dims import DimLike
 from span.ir.dtypes import DTypeLike
 from span.module import Module
-from span.plugins import plugin_formats
+from span.support.collector import collector_paused
+from span.support.plugins import plugin_formats
 
 _HEAD_BYTES = 1 << 16
 

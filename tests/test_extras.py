@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import span
-from span import extras
+from span.support import extras
 
 
 def test_a_missing_framework_gives_the_line_that_installs_it(monkeypatch):

@@ -9,14 +9,14 @@ from importers.common.control_flow import UNTYPABLE, retry_other_choice
 from importers.common.converters import ConverterTable
 from importers.common.nodes import SourceNode, Unsupported
 from importers.common.options import ImportOptions
-from span.collector import collector_paused
 from span.errors import ConversionError, InvalidModelError, UnsupportedOpError, counted
 from span.ir.dtypes import Array
 from span.ir.expr import Expr, Function
 from span.ir.spans import Origin, Span
 from span.module import Module, Quantization, unique_names
 from span.passes.weights import lift_params
-from span.quoting import printable
+from span.support.collector import collector_paused
+from span.support.quoting import printable
 
 _MOST_RESTARTS = 100
 

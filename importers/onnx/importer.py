@@ -20,13 +20,13 @@ from importers.onnx.quantization import boundary_quantization
 from importers.onnx.scope import Scope
 from importers.onnx.table import converter
 from importers.onnx.value_types import declared_shape, declared_type, dtype_of, text
-from span.collector import collector_paused
 from span.errors import InputError, InvalidModelError, UsageError
 from span.ir.dims import as_dim, symbols_in
 from span.ir.dtypes import Array, as_dtype
 from span.ir.expr import Expr
 from span.ir.types import OptionalType, SequenceType, TensorType, Type
 from span.module import Module
+from span.support.collector import collector_paused
 
 
 @collector_paused()

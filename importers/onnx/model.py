@@ -13,8 +13,8 @@ from importers.onnx.tensors import TensorReader
 from importers.onnx.value_types import text
 from importers.onnx.wire import without_weights
 from span.errors import InvalidModelError, UsageError
-from span.files import read_bytes
 from span.formats import detect_format
+from span.support.files import read_bytes
 
 _FIRST_IR_WITH_OPSETS = 3
 

@@ -14,9 +14,9 @@ from importers.onnx.value_types import declared_shape, dtype_of, text
 from span.debug.blame import SourceNames
 from span.debug.nodes import exposable_nodes
 from span.debug.sources import Reference
-from span.extras import require
 from span.ir.values import Value
 from span.module import Module
+from span.support.extras import require
 
 _FATAL_ONLY = 4
 

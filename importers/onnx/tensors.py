@@ -12,8 +12,8 @@ import onnx
 from importers.onnx.value_types import dtype_of, text
 from importers.onnx.wire import VIEW_KEY
 from span.errors import InvalidModelError
-from span.files import read_bytes
 from span.ir.dtypes import STRING, Array, DType
+from span.support.files import read_bytes
 
 _NARROW_WIDTH = re.compile(r"(?:u?int|float)([246])(?!\d)")
 _MOST_DENSE_ELEMENTS = 1 << 30

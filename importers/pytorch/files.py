@@ -8,8 +8,8 @@ from importers.common.options import ImportOptions
 from importers.pytorch.export.archive import NeedsPickle, read_archive
 from importers.pytorch.format import file_kind
 from span.errors import InvalidModelError
-from span.extras import require
 from span.formats import detect_format
+from span.support.extras import require
 
 _HEAD_BYTES = 512
 

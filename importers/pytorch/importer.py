@@ -22,11 +22,11 @@ from importers.pytorch.files import HOW_TO_EXPORT, open_model
 from importers.pytorch.input_infos import InputInfo, with_input_infos
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import aten
-from span.collector import collector_paused
 from span.errors import InputError, InvalidModelError, UsageError
-from span.extras import require
 from span.ir.dtypes import Array
 from span.module import Module
+from span.support.collector import collector_paused
+from span.support.extras import require
 
 _Imported = tuple[Module, dict[str, Array]]
 

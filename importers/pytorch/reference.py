@@ -18,10 +18,10 @@ from importers.pytorch.files import open_model
 from importers.pytorch.importer import read_exported
 from span.debug.sources import Reference
 from span.errors import UsageError
-from span.extras import require
 from span.ir.dtypes import Array, dtype_name
 from span.ir.values import Value
 from span.module import Module
+from span.support.extras import require
 
 _PURPOSE = "Comparing a PyTorch model with its framework"
 _ON_NUMBERS: dict[str, Any] = {

@@ -15,11 +15,11 @@ from importers.tensorflow.nodes import PLACEHOLDERS, VARIABLES, Node
 from importers.tensorflow.readers.files import read_file
 from importers.tensorflow.readers.live import read_object
 from importers.tensorflow.translation import Translation
-from span.collector import collector_paused
 from span.errors import InvalidModelError
-from span.extras import require
 from span.ir.dtypes import Array
 from span.module import Module
+from span.support.collector import collector_paused
+from span.support.extras import require
 
 
 @collector_paused()

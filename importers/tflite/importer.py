@@ -19,12 +19,12 @@ from importers.tflite.history import History
 from importers.tflite.model import Model, Scales, Signature, Tensor
 from importers.tflite.nodes import Node
 from importers.tflite.tensor_data import dtype_of
-from span.collector import collector_paused
 from span.errors import ConversionError, InputError, InvalidModelError, UsageError
-from span.files import read_bytes
 from span.ir.dtypes import Array
 from span.ir.expr import Expr
 from span.module import Module, Quantization, unique_names
+from span.support.collector import collector_paused
+from span.support.files import read_bytes
 
 
 @collector_paused()

@@ -12,10 +12,10 @@ from importers.tflite.model import Model, Signature
 from importers.tflite.tensor_data import dtype_of
 from span.debug.nodes import exposable_nodes
 from span.debug.sources import Reference
-from span.extras import require
 from span.ir.dtypes import Array
 from span.ir.values import Value
 from span.module import Module, unique_names
+from span.support.extras import require
 
 # The import follows the reference kernels to the bit, but some operators have only faster ones.
 _KERNELS = {"BUILTIN_REF": "reference", "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "optimised", "AUTO": "default"}

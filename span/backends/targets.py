@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from span.errors import UsageError
 from span.ir.values import NativeType, Value
-from span.plugins import load_plugins
+from span.support.plugins import load_plugins
 
 ExecutorKind: TypeAlias = Literal["graph", "vm"]
 # Takes a value for each parameter and returns the body's value. It must not change its arguments, and its

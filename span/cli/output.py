@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from span.ir.spans import Origin, Span
-from span.quoting import printable
+from span.support.quoting import printable
 
 FINDING = 1
 BAD_INPUT = 2

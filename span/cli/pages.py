@@ -10,7 +10,7 @@ import click
 
 import span
 from span.cli.output import progress
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from span.ir.spans import Span
-from span.quoting import printable
+from span.support.quoting import printable
 
 _LONGEST_NAME = 48
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import span
 from span.errors import UsageError
-from span.files import atomic_write
+from span.support.files import atomic_write
 
 
 def write_module(mod: span.Module, path: Path) -> None:

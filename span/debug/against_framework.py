@@ -25,7 +25,7 @@ from span.ir.dims import format_shape
 from span.ir.dtypes import Array, convert, dtype_name, is_integer, kind
 from span.ir.expr import Constant, Expr, Var
 from span.ir.values import Value
-from span.quoting import printable
+from span.support.quoting import printable
 
 # Frameworks' kernels approximate their functions, and sum in other orders.
 _LAYER = 1e-4

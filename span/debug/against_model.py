@@ -30,7 +30,7 @@ from span.ir.dtypes import Array
 from span.ir.expr import Expr, Var
 from span.ir.spans import Span
 from span.module import Module
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 def compare_modules(

@@ -12,7 +12,7 @@ from span.debug.trace import Step, Trace
 from span.ir.dims import format_shape
 from span.ir.dtypes import Array
 from span.ir.expr import Call, Constant
-from span.quoting import printable
+from span.support.quoting import printable
 from span.text.syntax import format_attribute
 
 # Attributes that differ between two right models, wherever their layouts do.

@@ -18,7 +18,7 @@ from span.ir.dtypes import Array, convert, is_integer, kind
 from span.ir.types import TensorType, Type, is_static
 from span.ir.values import Value, as_value
 from span.module import Module
-from span.quoting import printable
+from span.support.quoting import printable
 
 _MOST_ARRANGEMENTS = 24
 _DECORATION = re.compile(r"^serving_default_|:0$")

@@ -17,7 +17,7 @@ from span.ir.expr import Call, Constant, Expr
 from span.ir.spans import Span
 from span.ir.values import Value
 from span.module import Module, require_module
-from span.quoting import printable
+from span.support.quoting import printable
 
 Trouble: TypeAlias = Literal["nan", "inf", "overflow", "underflow"]
 

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from span.analysis.costs import estimated_cost
 from span.backends.executor import create_executor
 from span.backends.targets import get_target
-from span.costs import estimated_cost
 from span.debug.calls import arguments_of
 from span.debug.nodes import before_fusion, fixed_exprs
 from span.errors import UsageError
-from span.extras import require
 from span.ir.expr import Call, Expr
 from span.ir.values import Value
 from span.module import Module
+from span.support.extras import require
 
 _TIMED = ("numpy", "torch", "onnxruntime")
 _KERNEL_SUFFIX = "_kernel_time"

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 
-from span.collector import collector_paused
 from span.errors import UsageError
 from span.explorer.overlays import Report, overlays
 from span.explorer.sources import SourceFiles
 from span.explorer.views import Origins, View
-from span.files import atomic_write
 from span.module import Module, require_module
+from span.support.collector import collector_paused
+from span.support.files import atomic_write
 from span.text.highlight import WORD
 
 # Each after those that it imports.

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
 from span.errors import TypeCheckError
-from span.quoting import quote
+from span.support.quoting import quote
 
 LARGEST_SIZE = 2**63 - 1
 # Past this length a formula helps nobody, and nested ones would grow exponentially.

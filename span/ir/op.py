@@ -19,7 +19,7 @@ from span.ir.attributes import normaliser_for
 from span.ir.dims import Dim
 from span.ir.dtypes import compute_dtype, convert
 from span.ir.types import TensorType, TupleType, Type
-from span.plugins import load_plugins
+from span.support.plugins import load_plugins
 
 P = ParamSpec("P")
 Kernel: TypeAlias = Callable[..., Any]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from span.errors import UsageError
-from span.quoting import printable
+from span.support.quoting import printable
 
 # Paths may come from another machine, so a framework is known by the shape of its paths. A user's
 # own folder may well be called "torch", so the package's name alone is not enough.

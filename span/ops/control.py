@@ -16,7 +16,7 @@ from span.ir.types import TensorType, TupleType, Type, join
 from span.ops.checks import BOOLS, check_shape, common_dtype
 from span.ops.elementwise import cast
 from span.ops.shapes import reshape
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 def as_condition(x: Expr) -> Expr:

@@ -4,12 +4,12 @@ import io
 
 import numpy as np
 
-from span.extras import require
 from span.ir.dims import UNKNOWN
 from span.ir.dtypes import Array
 from span.ir.expr import Expr
 from span.ir.op import op
 from span.ir.types import TensorType
+from span.support.extras import require
 
 # Of Pillow's other formats, some start an outside program.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")

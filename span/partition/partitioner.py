@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from span.analysis.costs import estimated_cost
 from span.backends.samples import choose_sizes
-from span.collector import collector_paused
-from span.costs import estimated_cost
 from span.errors import UsageError, counted
 from span.ir.dims import Dim
 from span.ir.expr import Call, Constant, Control, Expr, Function, TupleGetItem
@@ -16,6 +15,7 @@ from span.partition.grouping import group_nodes
 from span.partition.outlining import Group, outline
 from span.partition.preparation import prepare
 from span.partition.rules import Accelerator
+from span.support.collector import collector_paused
 
 _CONTROL_FLOW = "a branch or a loop stays on the host; what is inside it is partitioned on its own"
 _NO_ARITHMETIC = "accepted, but in a region with too little arithmetic to be worth offloading"

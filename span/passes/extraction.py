@@ -5,7 +5,6 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 
-from span.collector import collector_paused
 from span.errors import UsageError
 from span.ir.dims import UNKNOWN, Dim, DimLike, SymbolicDim, symbols_in
 from span.ir.expr import Constant, Expr, Function, TupleGetItem, Var, next_serial, pack, unpack
@@ -16,6 +15,7 @@ from span.module import Module, require_module, unique_names
 from span.passes.lineage import Lineage
 from span.passes.weights import Recapturer
 from span.provenance.search import absorbed_spans, find
+from span.support.collector import collector_paused
 
 _NUMBERED = re.compile(r"(.+):([0-9]{1,9})")
 

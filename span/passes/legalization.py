@@ -8,7 +8,7 @@ from span.ir.op import all_ops
 from span.module import Module
 from span.passes.dead_code import project
 from span.passes.rewriting import Rewriter, rewrite
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 def legalize(

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from span.collector import collector_paused
 from span.ir.expr import Call, Control
 from span.module import Module, require_module, verify_span
 from span.passes.common_subexpressions import merge_common_subexpressions
@@ -16,6 +15,7 @@ from span.passes.dead_code import remove_dead_code
 from span.passes.layer_folding import fold_into_layers
 from span.passes.simplification import simplify
 from span.passes.transposes import cancel_transposes
+from span.support.collector import collector_paused
 
 Pass: TypeAlias = Callable[[Module], Module]
 

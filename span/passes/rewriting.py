@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TypeAlias
 
-from span.collector import collector_paused
 from span.errors import SpanError, UsageError
 from span.ir.expr import Expr, Function
 from span.ir.known import concrete
@@ -15,6 +14,7 @@ from span.ir.types import join, may_match
 from span.ir.visit import local_exprs, walk
 from span.module import Module, require_module
 from span.passes.lineage import Lineage
+from span.support.collector import collector_paused
 
 # What a rule makes is offered to it again. A deeper descent than this means that the rule goes in circles.
 _MOST_GENERATIONS = 200

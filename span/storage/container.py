@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from span.errors import InvalidModelError
-from span.files import read_bytes
 from span.ir.dtypes import Array
+from span.support.files import read_bytes
 
 Manifest: TypeAlias = dict[str, Any]
 

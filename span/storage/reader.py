@@ -7,7 +7,6 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from span.collector import collector_paused
 from span.errors import InvalidModelError, SpanError
 from span.ir.dtypes import STRING, Array
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
@@ -16,9 +15,10 @@ from span.ir.op import all_ops
 from span.ir.spans import Absorption, Frame, Origin, Relation, Span
 from span.ir.types import TensorType
 from span.module import Module, Quantization, State
-from span.quoting import printable
 from span.storage.container import Manifest, damaged, read_container
 from span.storage.terms import decode_dim, decode_type, decode_value
+from span.support.collector import collector_paused
+from span.support.quoting import printable
 from span.text.syntax import dtype_named
 
 _T = TypeVar("_T")

@@ -3,9 +3,7 @@
 import os
 from typing import Any
 
-from span.collector import collector_paused
 from span.errors import TargetError, UsageError
-from span.files import atomic_write
 from span.ir.attributes import freeze
 from span.ir.dtypes import STRING, Array, dtype_name
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
@@ -15,6 +13,8 @@ from span.ir.visit import walk
 from span.module import Module, require_module
 from span.storage.container import Manifest, aligned, write_container
 from span.storage.terms import encode_dim, encode_type, encode_value
+from span.support.collector import collector_paused
+from span.support.files import atomic_write
 from span.text.printer import span_table
 
 # Spelled out, so that renaming a class cannot change the format.

@@ -6,7 +6,6 @@ from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
 
-from span.collector import collector_paused
 from span.errors import UsageError
 from span.ir.dtypes import Array
 from span.ir.equal import arrays_identical
@@ -16,6 +15,7 @@ from span.ir.op import all_ops
 from span.ir.spans import Absorption, Frame, Origin, Relation, Span
 from span.ir.types import TensorType, may_match
 from span.module import Module, Quantization, State
+from span.support.collector import collector_paused
 from span.text.comments import CommentReader
 from span.text.syntax import is_dtype_name
 from span.text.terms import read_dim, read_literal, read_tensor, read_type, read_value

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from span.collector import collector_paused
 from span.errors import UsageError
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
 from span.ir.visit import local_exprs
 from span.module import Module, State, prints_inline, unique_names
 from span.provenance.ropes import SpanTable
+from span.support.collector import collector_paused
 from span.text.records import interface_records, provenance_records
 from span.text.syntax import format_attribute, format_known, format_literal, format_name, format_span, format_tensor
 

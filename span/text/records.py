@@ -6,7 +6,7 @@ from span.ir.attributes import freeze
 from span.ir.spans import Absorption, Origin, Span
 from span.module import Module
 from span.provenance.ropes import SpanTable
-from span.quoting import quote
+from span.support.quoting import quote
 from span.text.syntax import format_attribute
 
 

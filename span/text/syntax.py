@@ -11,7 +11,7 @@ from span.ir.dtypes import BOOL, FLOAT32, INT64, Array, DType, as_dtype, compute
 from span.ir.equal import arrays_identical
 from span.ir.spans import Span
 from span.ir.types import TensorType
-from span.quoting import quote
+from span.support.quoting import quote
 
 BARE_NAME = re.compile(r"[A-Za-z_][\w.]*(?:[/:]+[\w.]+)*", re.ASCII)
 _DTYPE_NAME = re.compile(r"bool|string|(u?int|b?float|complex)[0-9]\w*", re.ASCII)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from span.errors import InvalidModelError, SpanError
-from span.quoting import printable
+from span.support.quoting import printable
 from span.text.syntax import BARE_NAME
 
 _T = TypeVar("_T")

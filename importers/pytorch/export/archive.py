@@ -25,8 +25,8 @@ from importers.pytorch.export.graph import (
 )
 from importers.pytorch.export.symbols import input_shapes
 from span.errors import InvalidModelError
-from span.files import read_bytes
 from span.ir.dtypes import INT64, Array, DType
+from span.support.files import read_bytes
 
 # The schema's numbers for element types are c10's plus one, but for these.
 _DTYPE_NAMES = {

@@ -13,8 +13,8 @@ from importers.tensorflow.containers import TABLE_MAGIC
 from importers.tensorflow.model import Proto
 from importers.tensorflow.tensors import array_from_bytes, copied, dtype_of
 from span.errors import InvalidModelError
-from span.files import read_bytes
 from span.ir.dtypes import STRING, Array
+from span.support.files import read_bytes
 
 _FOOTER_BYTES = 48
 _LFS_POINTER = b"version https://git-lfs"

@@ -14,8 +14,8 @@ from importers.tensorflow.readers.restoring import saved_variables
 from importers.tensorflow.readers.signatures import from_meta_graph, refuse_signature
 from importers.tensorflow.readers.stacks import recorded_stacks, saved_stacks
 from span.errors import InvalidModelError
-from span.files import read_bytes
 from span.formats import detect_format
+from span.support.files import read_bytes
 
 _LATEST_CHECKPOINT = re.compile(rb'^model_checkpoint_path:\s*"(.*)"', re.MULTILINE)
 

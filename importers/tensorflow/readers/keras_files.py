@@ -14,7 +14,7 @@ from importers.common.options import ImportOptions
 from importers.tensorflow.model import Model
 from importers.tensorflow.readers.keras_models import read_keras_model
 from span.errors import InvalidModelError, UsageError
-from span.extras import require
+from span.support.extras import require
 
 _LARGEST_CONFIG = 1 << 28
 # Python bytecode, a function by name, a pickle, and a SavedModel from elsewhere on the disk.

@@ -7,7 +7,7 @@ from importers.common.wire import BYTES, CutOff, bytes_field, fields, replace_te
 from importers.tensorflow.containers import HEAD_BYTES, text_container
 from importers.tensorflow.model import Proto
 from span.errors import InvalidModelError
-from span.files import read_bytes
+from span.support.files import read_bytes
 
 # For each message, the fields that can lead to a TensorProto.
 _NESTED = {

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from importers.tensorflow.model import Proto, Stacks
-from span.files import read_bytes
 from span.ir.spans import Frame, is_library_file
+from span.support.files import read_bytes
 
 _IMPORTER_FILE = os.path.join("tensorflow", "python", "framework", "importer.py")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from span.ir.spans import Frame, Span
-from span.quoting import quote
+from span.support.quoting import quote
 
 INDENT = "    "
 _LONGEST_NAME = 48

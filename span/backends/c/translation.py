@@ -13,7 +13,6 @@ from span.backends.c.program import Program
 from span.backends.c.scalars import is_scalar_op
 from span.backends.c.sequences import stack_sequences
 from span.backends.c.views import Buffer, Sizes, Value, View, views_in
-from span.collector import collector_paused
 from span.errors import TargetError
 from span.ir.dtypes import DType
 from span.ir.expr import Call, Control, Expr, Tuple
@@ -24,6 +23,7 @@ from span.passes.constant_folding import fold_constants
 from span.passes.dead_code import remove_dead_code
 from span.passes.legalization import legalize
 from span.passes.transposes import cancel_transposes
+from span.support.collector import collector_paused
 
 
 class Translation(NamedTuple):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from span.backends.onnx_export.interface import with_flat_interface
 from span.backends.onnx_export.metadata import Paths, SpanWriter
 from span.backends.onnx_export.model import ExportedModel
-from span.collector import collector_paused
 from span.module import Module, require_module
+from span.support.collector import collector_paused
 
 if TYPE_CHECKING:
     from onnx import ModelProto

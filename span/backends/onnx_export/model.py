@@ -15,9 +15,9 @@ from span.backends.onnx_export.preparation import prepare
 from span.backends.onnx_export.serialization import ExternalStore, Serializer
 from span.backends.onnx_export.writer import NeedsOpset, Writer
 from span.errors import UsageError
-from span.files import atomic_write
 from span.ir.expr import Expr
 from span.module import Module
+from span.support.files import atomic_write
 
 OLDEST_OPSET = 13
 # The newest that onnxruntime 1.20 reads.

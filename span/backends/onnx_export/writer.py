@@ -19,7 +19,7 @@ from span.ir.types import TensorType, Type
 from span.ir.visit import walk
 from span.module import Module
 from span.provenance.search import absorbed_spans
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 class NeedsOpset(TargetError):

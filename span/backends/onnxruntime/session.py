@@ -8,10 +8,10 @@ from typing import Any
 
 from span.backends.onnx_export.model import ExportedModel
 from span.errors import ExecutionError, SpanError, TargetError
-from span.extras import require
 from span.ir.expr import Call, Expr
 from span.ir.values import Value
-from span.quoting import printable
+from span.support.extras import require
+from span.support.quoting import printable
 
 _FATAL_ONLY = 4
 # The ways in which onnxruntime's messages quote a node's name.

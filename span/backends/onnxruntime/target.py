@@ -9,14 +9,14 @@ from span.backends.onnx_export.model import ExportedModel
 from span.backends.onnx_export.naming import encodable
 from span.backends.onnxruntime.session import Session
 from span.backends.targets import ExecutorKind, Program, Target
-from span.collector import collector_paused
 from span.errors import UsageError
-from span.extras import require
 from span.ir.dtypes import DType, compute_dtype, convert
 from span.ir.expr import Function
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType, Type
 from span.ir.values import Value
 from span.module import Module
+from span.support.collector import collector_paused
+from span.support.extras import require
 
 
 @collector_paused()

@@ -13,13 +13,13 @@ from span.backends.torch import cuda
 from span.backends.torch.dispatch import TorchKernels, lower, wanted_on_host
 from span.backends.torch.precision import full_precision
 from span.backends.torch.tensors import carrier, from_array, from_tensor, to_array
-from span.collector import collector_paused
 from span.errors import ExecutionError, UsageError
 from span.ir.dtypes import DType
 from span.ir.expr import Call, Control, Expr, Function, Var
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType, Type, is_static
 from span.ir.values import Value
 from span.ir.visit import local_exprs
+from span.support.collector import collector_paused
 
 
 class TorchProgram:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from span.backends.targets import Program, Target
-from span.extras import require
 from span.ir.expr import Function
 from span.ir.types import TensorType
+from span.support.extras import require
 
 
 def compile_function(function: Function, **options: Any) -> Program:

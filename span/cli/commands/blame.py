@@ -14,7 +14,7 @@ from span.cli.places import described
 from span.errors import counted
 from span.formats import detect_format
 from span.ir.spans import is_library_file
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 @click.command("blame")

@@ -9,7 +9,7 @@ import span
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import FINDING, echo_json, echo_table, json_option
 from span.errors import counted
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 @click.command("check")

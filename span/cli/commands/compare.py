@@ -18,7 +18,7 @@ from span.cli.pages import Page, page_options
 from span.cli.places import described, line_of, name_of, without_empty_columns
 from span.cli.typed_values import split_assignment
 from span.errors import counted
-from span.quoting import printable
+from span.support.quoting import printable
 
 if TYPE_CHECKING:
     from span.debug.report import Comparison, Coverage, OutputRow, Row

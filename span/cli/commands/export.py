@@ -9,7 +9,7 @@ from span.backends.onnx_export.metadata import Paths
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import progress
 from span.errors import UsageError
-from span.quoting import printable
+from span.support.quoting import printable
 
 _FORMAT_OF_ENDING = {".onnx": "onnx", ".span": "span"}
 

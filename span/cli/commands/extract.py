@@ -9,7 +9,7 @@ from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_table
 from span.cli.saving import write_module
 from span.errors import UsageError, counted
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 @click.command("extract")

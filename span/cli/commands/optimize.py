@@ -11,7 +11,7 @@ from span.cli.output import echo_json, echo_table, json_option, progress
 from span.cli.pages import Page, page_options
 from span.cli.saving import write_module
 from span.errors import counted
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 @click.command("optimize")

@@ -16,7 +16,7 @@ from span.cli.pages import Page, page_options
 from span.cli.saving import write_module
 from span.errors import UsageError, counted
 from span.ir.visit import local_exprs
-from span.quoting import printable
+from span.support.quoting import printable
 
 if TYPE_CHECKING:
     from span.partition import Partition, Rejection

@@ -14,7 +14,7 @@ from span.cli.options import Importing, device_option, importer_options, input_o
 from span.cli.output import echo_json, echo_table, json_option, progress
 from span.cli.pages import Page, page_options
 from span.cli.places import line_of, name_of, without_empty_columns
-from span.files import atomic_write
+from span.support.files import atomic_write
 
 if TYPE_CHECKING:
     from span.debug.profiling import Grouping, ProfileRow

@@ -13,9 +13,9 @@ from span.backends.samples import complete_inputs
 from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
 from span.cli.output import echo_json, echo_table, json_option, progress
 from span.errors import UsageError, counted
-from span.files import atomic_write
 from span.ir.dims import format_shape
 from span.ir.dtypes import STRING, Array, compute_dtype, dtype_name, kind
+from span.support.files import atomic_write
 
 
 @click.command("run")

@@ -7,7 +7,7 @@ import click
 
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import wants_colour
-from span.files import atomic_write
+from span.support.files import atomic_write
 from span.text.highlight import words
 
 _COLOURS = {

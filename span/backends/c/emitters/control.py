@@ -15,7 +15,7 @@ from span.ir.expr import Apply, Call, Control, Expr, If, Tuple, While
 from span.ir.types import OptionalType, TensorType, TupleType, Type
 from span.ir.visit import local_exprs
 from span.passes.patterns import is_call
-from span.quoting import printable
+from span.support.quoting import printable
 
 
 def make_value(type_: Type, make_view: Callable[[Sizes, DType], View]) -> Value:

@@ -3,7 +3,7 @@ import pytest
 
 import span
 from span import ops, var
-from span.costs import Cost, estimated_cost, observed_cost
+from span.analysis.costs import Cost, estimated_cost, observed_cost
 
 
 def zeros(*shape):
