@@ -12,6 +12,7 @@ from span.ir.dims import DimLike
 from span.ir.dtypes import DTypeLike
 from span.module import Module
 from span.support.collector import collector_paused
+from span.support.file_kinds import what_it_is
 from span.support.plugins import plugin_formats
 
 _HEAD_BYTES = 1 << 16
@@ -72,28 +73,9 @@ def detect_format(path: str | os.PathLike[str]) -> Format:
     for format_ in _formats():
         if format_.matches(path, head):
             return format_
-    raise InvalidModelError(f"{path} {_what_it_is(path, head)}")
+    raise InvalidModelError(f"{path} {what_it_is(path, head)}")
 
 
 def _formats() -> Iterator[Format]:
     yield from (importlib.import_module(module).FORMAT for module in _BUILT_IN)
     yield from plugin_formats()
-
-
-def _what_it_is(path: Path, head: bytes) -> str:
-    start = head[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
-    if path.is_dir():
-        return "is a folder with no saved_model.pb in it; give the path of the model's own file"
-    if not head:
-        return "is empty; download or save it again"
-    if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the model; fetch the real file with `git lfs pull`"
-    if start.startswith((b"<!doctype html", b"<html")):
-        return "is a web page, not a model; download it again from the raw file's link"
-    if head[8:10] == b'{"':
-        return "is a safetensors file: weights without a graph. Load them into the model's class and export that"
-    if head.startswith(b"GGUF"):
-        return "is a GGUF file: weights without a graph. Export the original model to ONNX or .pt2"
-    if head.startswith(b"PK\x03\x04"):
-        return "is a zip archive that holds no model, or was cut off; unpack it, or download it again"
-    return "is not an ONNX, TFLite, TensorFlow, Keras, PyTorch or .span model, or is damaged"
