@@ -25,8 +25,8 @@ _MOST_VISITS_BESIDES = 50_000
 _MOST_STATE_ELEMENTS = 2**28
 
 
-class Graphs:
-    """One try at converting a model's subgraphs."""
+class Conversion:
+    """One try at converting a model's subgraphs. Converters see it as `Graphs`."""
 
     def __init__(self, model: Model, history: History, builder: Builder) -> None:
         self.model = model
@@ -39,7 +39,6 @@ class Graphs:
         self._visits = _MOST_VISITS_BESIDES + _MOST_VISITS_EACH * sum(len(graph.operators) for graph in model.subgraphs)
 
     def call(self, index: int, arguments: Sequence[Any]) -> list[Any]:
-        """The results of a subgraph, converted in place."""
         graph = self.model.subgraph(index)
         if len(arguments) != len(graph.inputs):
             raise ValueError(f"subgraph {index} takes {counted(len(graph.inputs), 'input')}, not {len(arguments)}")
@@ -82,7 +81,6 @@ class Graphs:
         return stored
 
     def update(self, tensor: Tensor, value: Expr) -> None:
-        """What a recurrent operator does to the tensor that holds its state."""
         if not tensor.is_variable:
             raise ValueError(f"its state {tensor.label!r} is not a variable tensor")
         self.builder.write_state(self._state_name(tensor), value)

@@ -1,7 +1,7 @@
 """`from_tflite`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,7 +14,7 @@ from importers.common.options import CustomConverter, DTypes, ImportOptions, Sha
 from importers.tflite.converters import CONVERTERS
 from importers.tflite.flatbuffer import Bytes
 from importers.tflite.format import IDENTIFIER
-from importers.tflite.graphs import Graphs
+from importers.tflite.graphs import Conversion
 from importers.tflite.history import History
 from importers.tflite.model import Model, Scales, Signature, Tensor
 from importers.tflite.nodes import Node
@@ -48,10 +48,10 @@ def from_tflite(
     entry, title = choose_signature(parsed, signature), parsed.source.title
     results = entry.subgraph.outputs if not outputs else selected_tensors(entry, outputs)
     history = History(parsed, bytes(parsed.buffer(parsed.metadata.get("debug_metadata", 0))) if settings.spans else b"")
-    tries: list[Graphs] = []
+    tries: list[Conversion] = []
 
     def convert(builder: Builder) -> Outputs:
-        tries.append(Graphs(parsed, history, builder))
+        tries.append(Conversion(parsed, history, builder))
         try:
             return _main(tries[-1], entry, results)
         except Unsupported as reason:
@@ -117,31 +117,37 @@ def selected_tensors(entry: Signature, names: Sequence[str]) -> list[Tensor]:
     return selected
 
 
-def _main(graphs: Graphs, entry: Signature, results: Sequence[Tensor]) -> Outputs:
+def _main(graphs: Conversion, entry: Signature, results: Sequence[Tensor]) -> Outputs:
     graph, builder = entry.subgraph, graphs.builder
     inputs = dict(zip(unique_names(tensor.name for tensor in graph.inputs), graph.inputs, strict=True))
-    values: dict[Tensor, Any] = {}
-    for name, tensor in inputs.items():
-        keys = [key for key, meant in entry.inputs.items() if meant is tensor and key not in inputs]
-        # An input of unknown rank is written as a scalar.
-        given_any_rank = not tensor.shape and not builder.options.shape.keys().isdisjoint([name, *keys])
-        value = values[tensor] = builder.input(
-            name, None if given_any_rank else tensor.signature, dtype_of(tensor), keys
-        )
-        if value.dtype != dtype_of(tensor):
-            raise InputError(f"input {name!r} is {tensor.type_name}, and a TFLite model's dtypes cannot be changed")
+    values: dict[Tensor, Any] = {
+        tensor: _input(builder, name, tensor, _keys(entry.inputs, tensor, inputs)) for name, tensor in inputs.items()
+    }
     computed = [builder.tag(value, "outputs", "Output") for value in graphs.run(graph, values, results)]
     if not all(isinstance(value, Expr) for value in computed):
         raise Unsupported("one of its outputs is a resource")
     declared = results is graph.outputs
     outputs = dict(zip(unique_names(t.name if declared else t.label for t in results), results, strict=True))
-    aliases = {key: name for name, tensor in outputs.items() for key, meant in entry.outputs.items() if meant is tensor}
-    scales = {name: tensor.quantization for name, tensor in (*outputs.items(), *inputs.items())}
+    named = outputs | inputs
     return Outputs(
         list(zip(outputs, computed, strict=True)),
-        {key: name for key, name in aliases.items() if key not in outputs and key not in inputs},
-        {name: _described(given) for name, given in scales.items() if isinstance(given, Scales)},
+        {key: name for name, tensor in outputs.items() for key in _keys(entry.outputs, tensor, named)},
+        {name: _described(t.quantization) for name, t in named.items() if isinstance(t.quantization, Scales)},
     )
+
+
+def _keys(signature: Mapping[str, Tensor], tensor: Tensor, taken: Container[str]) -> list[str]:
+    """The signature's names for a tensor, less those that are already a tensor's own."""
+    return [key for key, meant in signature.items() if meant is tensor and key not in taken]
+
+
+def _input(builder: Builder, name: str, tensor: Tensor, keys: Sequence[str]) -> Expr:
+    # An input of unknown rank is written as a scalar.
+    given_any_rank = not tensor.shape and not builder.options.shape.keys().isdisjoint([name, *keys])
+    value = builder.input(name, None if given_any_rank else tensor.signature, dtype_of(tensor), keys)
+    if value.dtype != dtype_of(tensor):
+        raise InputError(f"input {name!r} is {tensor.type_name}, and a TFLite model's dtypes cannot be changed")
+    return value
 
 
 def _described(scales: Scales) -> Quantization:

@@ -1,21 +1,36 @@
 """An operator, as the shared driver and the converters see it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from importers.common.nodes import SourceNode, Unsupported
-from importers.tflite.model import Operator, Scales, Subgraph, Tensor
+from importers.tflite.history import History
+from importers.tflite.model import Model, Operator, Scales, Subgraph, Tensor
+from importers.tflite.resources import Resources
 from importers.tflite.tensor_data import dtype_of
 from span.ir.dtypes import DType
+from span.ir.expr import Expr
 from span.ir.spans import Origin
 from span.ir.types import TensorType, Type
 from span.ops.quantized.encoding import Encoding
 
-if TYPE_CHECKING:
-    from importers.tflite.graphs import Graphs
+
+class Graphs(Protocol):
+    """What a converter may ask of the model around its operator."""
+
+    model: Model
+    history: History
+    resources: Resources
+
+    def call(self, index: int, arguments: Sequence[Any]) -> list[Any]:
+        """The results of a subgraph, converted in place."""
+
+    def weight(self, tensor: Tensor) -> Expr:
+        """The value of a constant tensor."""
+
+    def update(self, tensor: Tensor, value: Expr) -> None:
+        """What a recurrent operator does to the tensor that holds its state."""
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
