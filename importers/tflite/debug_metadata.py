@@ -4,8 +4,8 @@ import itertools
 import re
 from typing import NamedTuple
 
+from importers.common.flatbuffer import Bytes, Table
 from importers.common.stacks import inside_model
-from importers.tflite.flatbuffer import Bytes, Table
 from span.errors import InvalidModelError
 from span.ir.spans import Frame, is_library_file
 

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from importers.tflite.containers import IDENTIFIER
 from span.formats import Format
 from span.module import Module
-
-IDENTIFIER = b"TFL3"
 
 
 def _load(path: Path, *, shape: Any = None, dtype: Any = None, **options: Any) -> Module:

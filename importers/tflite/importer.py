@@ -1,8 +1,6 @@
 """`from_tflite`."""
 
-import os
 from collections.abc import Container, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,20 +9,18 @@ from importers.common.builder import Builder
 from importers.common.driver import Outputs, import_model
 from importers.common.nodes import Unsupported
 from importers.common.options import CustomConverter, DTypes, ImportOptions, Shapes, SharedKeywords
+from importers.tflite.containers import contents_of
 from importers.tflite.converters import CONVERTERS
-from importers.tflite.flatbuffer import Bytes
-from importers.tflite.format import IDENTIFIER
 from importers.tflite.graphs import Conversion
 from importers.tflite.history import History
 from importers.tflite.model import Model, Scales, Signature, Tensor
 from importers.tflite.nodes import Node
 from importers.tflite.tensor_data import dtype_of
-from span.errors import ConversionError, InputError, InvalidModelError, UsageError
+from span.errors import ConversionError, InputError, UsageError
 from span.ir.dtypes import Array
 from span.ir.expr import Expr
 from span.module import Module, Quantization, unique_names
 from span.support.collector import collector_paused
-from span.support.files import read_bytes
 
 
 @collector_paused()
@@ -61,27 +57,6 @@ def from_tflite(
         return tries[-1].nodes(entry.subgraph, results)
 
     return import_model(Node.framework, CONVERTERS, settings, convert, nodes=nodes, title=title, defer_origins=True)
-
-
-def contents_of(model: Any, mapped: bool) -> Bytes:
-    if isinstance(model, str | os.PathLike):
-        source = Bytes(read_bytes(model, mapped=mapped), Path(model).name)
-    elif type(model).__name__ == "Model" and hasattr(model, "_tab"):
-        # Any generated reader of the schema will do. It says what the bytes are, so they need no identifier.
-        return Bytes(_unchanging(model._tab.Bytes), "the model")
-    else:
-        source = Bytes(_unchanging(model), "the model")
-    if source.view[4:8] != IDENTIFIER:
-        raise InvalidModelError(f"{source.title} is not a TFLite model; span.load opens any format")
-    return source
-
-
-def _unchanging(data: Any) -> memoryview:
-    """Only `bytes` cannot change under the module, so any other buffer is copied."""
-    try:
-        return memoryview(data if isinstance(data, bytes) else memoryview(data).tobytes())
-    except TypeError:
-        raise UsageError(f"expected a tflite.Model, bytes or a path, got {type(data).__name__}") from None
 
 
 def choose_signature(model: Model, key: str | None) -> Signature:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tflite
 
-from importers.tflite.flatbuffer import Bytes, Table
+from importers.common.flatbuffer import Bytes, Table
 from importers.tflite.options import builtin_options, enum_names
 from span.ir.dtypes import Array
 

@@ -9,7 +9,7 @@ from typing import Any
 import tflite
 from flatbuffers import flexbuffers
 
-from importers.tflite.flatbuffer import Table
+from importers.common.flatbuffer import Table
 
 _ENUM_OF_OPTION = {
     "fused_activation_function": tflite.ActivationFunctionType,

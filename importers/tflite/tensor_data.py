@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from importers.common.flatbuffer import Bytes, Table
 from importers.common.nodes import Unsupported
-from importers.tflite.flatbuffer import Bytes, Table
 from importers.tflite.model import Tensor
 from span.ir.dtypes import STRING, Array, DType, as_dtype
 

@@ -7,7 +7,7 @@ import pytest
 
 import span
 from importers import from_tflite
-from importers.tflite.flatbuffer import Bytes
+from importers.common.flatbuffer import Bytes
 from importers.tflite.model import Model
 
 litert = pytest.importorskip("ai_edge_litert.interpreter")

@@ -10,7 +10,7 @@ import numpy as np
 from span.errors import InvalidModelError
 from span.ir.dtypes import Array
 
-_SCALARS = {code: struct.Struct(f"<{code}") for code in "bBHiIQ"}
+_SCALARS = {code: struct.Struct(f"<{code}") for code in "bBHiIqQf"}
 
 
 class Bytes:
