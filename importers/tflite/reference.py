@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from importers.tflite.importer import choose_signature, contents_of, selected_tensors
+from importers.tflite.containers import contents_of
+from importers.tflite.importer import choose_signature, selected_tensors
 from importers.tflite.model import Model, Signature
 from importers.tflite.tensor_data import dtype_of
 from span.debug.nodes import exposable_nodes
