@@ -17,6 +17,7 @@ from importers.tflite.tensor_data import PACKED_BITS, dtype_of, stored_values
 from span.errors import ConversionError, InvalidModelError, counted
 from span.ir.expr import Expr
 from span.ops.quantized import unpack_bits
+from span.ops.quantized.encoding import Kernels
 
 _DEEPEST_NESTING = 24
 # Calls are inlined and loop bodies may be converted again, so an operator is met more than once.
@@ -28,10 +29,11 @@ _MOST_STATE_ELEMENTS = 2**28
 class Conversion:
     """One try at converting a model's subgraphs. Converters see it as `Graphs`."""
 
-    def __init__(self, model: Model, history: History, builder: Builder) -> None:
+    def __init__(self, model: Model, history: History, builder: Builder, kernels: Kernels) -> None:
         self.model = model
         self.history = history
         self.builder = builder
+        self.kernels = kernels
         self.resources = Resources(builder)
         self._weights: dict[Tensor, Expr] = {}
         self._state_names: dict[Tensor, str] = {}

@@ -1,7 +1,7 @@
 """`from_tflite`."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from span.errors import ConversionError, InputError, UsageError
 from span.ir.dtypes import Array
 from span.ir.expr import Expr
 from span.module import Module, Quantization, unique_names
+from span.ops.quantized.encoding import Kernels
 from span.support.collector import collector_paused
 
 
@@ -31,14 +32,18 @@ def from_tflite(
     *,
     signature: str | None = None,
     outputs: Sequence[str] | None = None,
+    kernels: Kernels = "litert",
     custom_convert_map: Mapping[str, CustomConverter] | None = None,
     **options: Unpack[SharedKeywords],
 ) -> tuple[Module, dict[str, Array]]:
     """Import a `tflite.Model`, the bytes of a .tflite file, or its path. Returns the module and its weights.
 
     `shape_dict` resizes inputs, by tensor name or signature key. `dtype_dict` may only repeat what the
-    file says. `outputs` names the tensors to compute, which may be inner ones.
+    file says. `outputs` names the tensors to compute, which may be inner ones. `kernels` says whose
+    integer arithmetic to follow to the bit: LiteRT's reference kernels', or TFLite Micro's.
     """
+    if kernels not in get_args(Kernels):
+        raise UsageError(f'kernels is "litert" or "micro", not {kernels!r}')
     settings = ImportOptions.of(shape=shape_dict, dtype=dtype_dict, custom_convert_map=custom_convert_map, **options)
     parsed = Model(contents_of(model, settings.mmap))
     entry, title = choose_signature(parsed, signature), parsed.source.title
@@ -47,7 +52,7 @@ def from_tflite(
     tries: list[Conversion] = []
 
     def convert(builder: Builder) -> Outputs:
-        tries.append(Conversion(parsed, history, builder))
+        tries.append(Conversion(parsed, history, builder, kernels))
         try:
             return _main(tries[-1], entry, results)
         except Unsupported as reason:

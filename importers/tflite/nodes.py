@@ -13,7 +13,7 @@ from span.ir.dtypes import DType
 from span.ir.expr import Expr
 from span.ir.spans import Origin
 from span.ir.types import TensorType, Type
-from span.ops.quantized.encoding import Encoding
+from span.ops.quantized.encoding import Encoding, Kernels
 
 
 class Graphs(Protocol):
@@ -22,6 +22,7 @@ class Graphs(Protocol):
     model: Model
     history: History
     resources: Resources
+    kernels: Kernels
 
     def call(self, index: int, arguments: Sequence[Any]) -> list[Any]:
         """The results of a subgraph, converted in place."""
@@ -57,10 +58,20 @@ class Node(SourceNode):
         return dtype_of(self.output)
 
     @property
+    def for_micro(self) -> bool:
+        """Whether to compute as TFLite Micro's kernel does, rather than LiteRT's."""
+        return self.graphs.kernels == "micro"
+
+    @property
     def is_quantized(self) -> bool:
         """Kernels compute with int32 and int64 tensors as they are, even if they have a scale."""
         tensors = (*self.operator.inputs, *self.operator.outputs)
         return any(tensor and tensor.quantization and tensor.type_name not in ("int32", "int64") for tensor in tensors)
+
+    def needs_floats(self) -> None:
+        """Marks an integer kernel that only LiteRT has, and that computes in floats."""
+        if self.for_micro:
+            raise Unsupported("TFLite Micro has no kernel for this form, and LiteRT's does not keep to integers")
 
     def origins(self, next_id: Callable[[], int]) -> list[Origin]:
         """Its own origin, which takes the layer and the line of the first node fused into it, then those nodes."""

@@ -43,6 +43,11 @@ def importer_options(command: _Command) -> _Command:
     @click.option("--dtype", multiple=True, metavar="NAME=DTYPE", help="An input's dtype.")
     @click.option("--output", "outputs", multiple=True, metavar="NAME", help="A tensor to take as an output.")
     @click.option("--signature", metavar="KEY", help="The signature of a SavedModel or a TFLite file.")
+    @click.option(
+        "--kernels",
+        type=click.Choice(["litert", "micro"]),
+        help="Whose integer rounding a TFLite file gets: LiteRT's (the default) or TFLite Micro's.",
+    )
     @click.option("--constant", multiple=True, metavar="NAME=VALUE", help="Fix an input to a value or a .npy file.")
     @click.option("--unsupported", type=click.Choice(["raise", "opaque"]), help="Whether unknown ops stop the import.")
     @click.option("--trust", is_flag=True, help="Let Python that is stored in the file run.")
@@ -55,7 +60,7 @@ def importer_options(command: _Command) -> _Command:
             "constants": _by_name(given.pop("constant"), "--constant", "keep_prob=1.0", parse_value),
             "outputs": list(given.pop("outputs")),
             "custom_convert_map": {op: fn for path in given.pop("plugin") for op, fn in _load_plugin(path).items()},
-            **{name: given.pop(name) for name in ("signature", "unsupported", "trust")},
+            **{name: given.pop(name) for name in ("signature", "kernels", "unsupported", "trust")},
         }
         command(importing=Importing({name: value for name, value in keywords.items() if value}), **given)
 

@@ -104,7 +104,7 @@ def test_fixed_point_functions_are_near_the_real_ones():
     np.testing.assert_allclose(fraction * 2.0 ** (exponent - 31), whole**-0.5, rtol=1e-5)
     sums = whole[whole >= 2**19]
     np.testing.assert_allclose(values(fixed_point_functions.log_of_sum, sums) / 2**26, np.log(sums / 2**19), atol=1e-6)
-    tanh = values(lambda x: fixed_point_functions.tanh16(x, 3), q3) / 2**15
+    tanh = values(lambda x: fixed_point_functions.tanh(x, 3, 16), q3) / 2**15
     np.testing.assert_allclose(tanh, np.tanh(q3 / 2**12), atol=5e-4)
 
 

@@ -43,11 +43,11 @@ def fused(x: Expr, activation: str) -> Expr:
     return ops.relu(x) if activation == "RELU" else ops.clip(x, *_range(activation))
 
 
-def fused_bounds(node: Node, activation: str) -> Bounds:
+def fused_bounds(node: Node, activation: str, encoding: Encoding | None = None) -> Bounds:
     """An activation as limits on the stored result; None if saturation already does as much."""
     if activation == "NONE":
         return None
-    (scale, zero_point), limits = encoding_of(node.output), integer_range(node.dtype)
+    (scale, zero_point), limits = encoding or encoding_of(node.output), integer_range(node.dtype)
     with np.errstate(all="ignore"):
         low, high = np.clip(round_away(np.array(_range(activation), np.float32) / scale) + zero_point, *limits)
     return None if (low, high) == limits else (int(low), int(high))
@@ -59,7 +59,10 @@ def encodings(node: Node) -> dict[str, Encoding]:
 
 
 def _by_table(x: Expr, node: Node, function: Function, alpha: float = 0, bounds: Bounds = None) -> Expr:
-    return q.quantized_activation(x, function=function, alpha=alpha, bounds=bounds, **encodings(node))
+    if function == "sqrt" and x.dtype.itemsize > 1:
+        node.needs_floats()
+    kernels = node.graphs.kernels
+    return q.quantized_activation(x, function=function, alpha=alpha, bounds=bounds, kernels=kernels, **encodings(node))
 
 
 @plain(*_UNARY)
@@ -79,6 +82,9 @@ def relu(x: Expr, *, node: Node) -> Expr:
 
 @quantized(*_RANGES)
 def quantized_relu(x: Expr, *, node: Node) -> Expr:
+    if node.for_micro and node.op_type == "RELU6":
+        # This kernel takes it that the result is encoded as its operand is.
+        return ops.clip(x, *fused_bounds(node, "RELU6", encoding_of(node.input(0))) or integer_range(x.dtype))
     return _by_table(x, node, "identity", bounds=fused_bounds(node, node.op_type))
 
 
@@ -109,7 +115,8 @@ def softmax(x: Expr, *, beta: float = 0) -> Expr:
 
 @quantized("SOFTMAX")
 def quantized_softmax(x: Expr, *, beta: float = 0, node: Node) -> Expr:
-    return q.quantized_softmax(x, beta=beta, dtype=None if node.dtype == x.dtype else node.dtype, **encodings(node))
+    dtype = None if node.dtype == x.dtype else node.dtype
+    return q.quantized_softmax(x, beta=beta, dtype=dtype, kernels=node.graphs.kernels, **encodings(node))
 
 
 @plain("LOG_SOFTMAX")

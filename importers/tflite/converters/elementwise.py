@@ -84,7 +84,11 @@ def quantized_arithmetic(
     if node.dtype != a.dtype:
         raise Unsupported("its result must have the dtype of its operands")
     left, right, output = map(encoding_of, (node.input(0), node.input(1), node.output))
-    if pot_scale_int16 and a.dtype == np.int16 and all(math.frexp(e[0])[0] == 0.5 for e in (left, right, output)):
+    if node.op_type == "PRELU":
+        # On 16-bit data the slopes still have 8 bits.
+        b = ops.cast(b, a.dtype)
+    powers_of_two = pot_scale_int16 and all(math.frexp(scale)[0] == 0.5 for scale, _ in (left, right, output))
+    if powers_of_two and a.dtype == np.int16 and not node.for_micro:
         # With scales that are powers of two, the finer operand is rounded before the sum.
         a, b, left, right = _reencoded(a, left, output), _reencoded(b, right, output), output, output
     bounds = fused_bounds(node, fused_activation_function)

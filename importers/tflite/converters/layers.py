@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import tflite
 
 from importers.common.nodes import Unsupported
 from importers.common.transposed_convolution import conv_transpose_to, transposed_cuts
@@ -166,7 +167,15 @@ def conv_3d(
     return fused(conv_transpose_to(rest[0], weight, rest[1], first, **geometry), fused_activation_function)
 
 
-@converter("FULLY_CONNECTED", ignored=["quantized_bias_type"])
+def _linear_rounding(x: Expr, weight: Expr, bias: Expr | None, bias_type: int, node: Node) -> Rounding:
+    if weight.dtype == np.int16:
+        return "short"
+    if node.for_micro:
+        return "twice" if bias is None and bias_type == tflite.TensorType.INT32 else _convolution_rounding(x, bias)
+    return "twice" if node.input(1).sparsity else "away"
+
+
+@converter("FULLY_CONNECTED")
 def fully_connected(
     x: Expr,
     weight: Expr,
@@ -176,6 +185,7 @@ def fully_connected(
     weights_format: str = "DEFAULT",
     keep_num_dims: bool = False,
     asymmetric_quantize_inputs: bool = False,
+    quantized_bias_type: int = 0,
     node: Node,
 ) -> Expr:
     if weights_format != "DEFAULT":
@@ -188,7 +198,7 @@ def fully_connected(
         x, weight = _float_operands(x, weight, node, [-1], not asymmetric)
         return fused(ops.linear(x, weight, _vector(bias)), fused_activation_function)
     scale, attrs = _integer_operands(node, 0, 0, fused_activation_function)
-    rounding: Rounding = "twice" if node.input(1).sparsity else "short" if weight.dtype == np.int16 else "away"
+    rounding = _linear_rounding(x, weight, bias, quantized_bias_type, node)
     dtype = None if node.dtype == x.dtype else node.dtype
     return q.quantized_linear(x, weight, scale, _vector(bias), **attrs, rounding=rounding, dtype=dtype)
 

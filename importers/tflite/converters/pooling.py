@@ -65,5 +65,7 @@ def quantized_resize_bilinear(
 ) -> Expr:
     if align_corners and half_pixel_centers:
         raise ValueError("align_corners and half_pixel_centers exclude each other")
+    if x.dtype.kind == "u":
+        node.needs_floats()
     coordinates: Any = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
     return q.quantized_resize(x, size, coordinates=coordinates, input=encoding_of(node.output))

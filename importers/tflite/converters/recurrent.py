@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from importers.common.nodes import Unsupported
-from importers.tflite.converters import integer_lstm
+from importers.tflite.converters import integer_lstm, micro_lstm
 from importers.tflite.converters.activations import fused
 from importers.tflite.converters.lstm_operands import CELL, FORGET, INPUT, OUTPUT, LstmOperands
 from importers.tflite.converters.quantization import hybrid_weight
@@ -17,7 +15,7 @@ from span import ops
 from span.ir.dtypes import INT32, is_float
 from span.ir.expr import Expr, const
 from span.ops.quantized import dynamic_fake_quantize, quantized_linear
-from span.ops.quantized.encoding import stored
+from span.ops.quantized.encoding import steps, stored
 from span.ops.quantized.fixed_point import rescale
 from span.ops.recurrent import recur
 
@@ -126,6 +124,8 @@ def lstm(
     x, at = operands[0], LstmOperands.at(weights=1, states=18, norms=20)
     if is_float(x.dtype):
         projected, step = _float_lstm(layer, at, x, None, cell_clip, proj_clip)
+    elif node.for_micro and micro_lstm.has_kernel(node, operands, at, fused_activation_function):
+        projected, step = x, micro_lstm.cell(node, operands, at, cell_clip)
     else:
         projected, step = integer_lstm.cell(node, operands, at, cell_clip, proj_clip)
     return layer.run(step, projected, at.states, time_major if x.rank == 3 else None, reverse=False)
@@ -224,11 +224,9 @@ def svdf(
 
     if is_float(x.dtype):
         return _activated(respond(layer.dense([1])(x), lambda history: history * layer.real(2)), layer.activation)
-    if state.dtype != np.int16:
-        raise Unsupported("an integer SVDF must have int16 state")
-    data, (feature_scale, _), (time_scale, _), (state_scale, _) = (encoding_of(node.input(at)) for at in (0, 1, 2, 4))
-    latest = quantized_linear(x, features, const(feature_scale), input=data, output=(state_scale, 0), dtype=np.int16)
-    total = respond(latest, lambda history: ops.cast(history, INT32) * ops.cast(over_time, INT32))
+    data, (feature_scale, _), (time_scale, _), kept = (encoding_of(node.input(at)) for at in (0, 1, 2, 4))
+    latest = quantized_linear(x, features, const(feature_scale), input=data, output=kept, dtype=state.dtype)
+    total = respond(latest, lambda history: steps(history, kept[1], INT32) * ops.cast(over_time, INT32))
     # The kernel leaves the fused ReLU to saturation.
     scale, zero_point = encoding_of(node.output)
-    return stored(rescale(total, state_scale * time_scale / scale), zero_point, node.dtype)
+    return stored(rescale(total, kept[0] * time_scale / scale), zero_point, node.dtype)

@@ -1,15 +1,20 @@
 """Reductions, running totals, segments and ordering."""
 
+import functools
+
+import numpy as np
+
 from importers.common.nodes import Unsupported
 from importers.common.running_totals import running_total
 from importers.common.segments import Combine, segment_reduce, sorted_segment_count
 from importers.common.static import static_int, static_ints
 from importers.tflite.converters.activations import encodings
 from importers.tflite.converters.table import converter, plain, quantized
-from importers.tflite.nodes import Node
+from importers.tflite.nodes import Node, encoding_of
 from importers.tflite.tensor_data import dtype_of
 from span import ops
 from span.ir.attributes import normal_axis
+from span.ir.dtypes import INT32
 from span.ir.expr import Expr, TupleGetItem, const
 from span.ops import quantized as q
 from span.ops.quantized.encoding import steps, stored
@@ -80,6 +85,28 @@ def arg_extreme(x: Expr, axis: Expr, *, node: Node) -> Expr:
 @plain("CUMSUM")
 def cumsum(x: Expr, axis: Expr, *, exclusive: bool = False, reverse: bool = False) -> Expr:
     return running_total(x, static_int(axis, "its axis"), exclusive=exclusive, reverse=reverse)
+
+
+def _micro_total(total: Expr, node: Node) -> Expr:
+    """The result for a sum of steps. These kernels start at a stored 0, which is not the real 0."""
+    if not node.for_micro or node.dtype != np.int8:
+        raise Unsupported('only TFLite Micro has an integer kernel for it, on int8; import with kernels="micro"')
+    (scale, zero_point), output = encodings(node).values()
+    return q.requantize((total - zero_point) * 2**19, input=(scale / 2**19, 0), output=output, dtype=node.dtype)
+
+
+@quantized("CUMSUM")
+def quantized_cumsum(x: Expr, axis: Expr, *, exclusive: bool = False, reverse: bool = False, node: Node) -> Expr:
+    counts = steps(x, encoding_of(node.input(0))[1], INT32)
+    return _micro_total(cumsum(counts, axis, exclusive=exclusive, reverse=reverse), node)
+
+
+@quantized("ADD_N")
+def quantized_add_n(*terms: Expr, node: Node) -> Expr:
+    encoding = encoding_of(node.input(0))
+    if any(encoding_of(node.input(at)) != encoding for at in range(len(terms))):
+        raise Unsupported("its operands must share one scale and zero point")
+    return _micro_total(functools.reduce(ops.add, (steps(term, encoding[1], INT32) for term in terms)), node)
 
 
 @plain("SEGMENT_SUM")

@@ -94,16 +94,17 @@ def concatenation(*parts: Expr, axis: int = 0, fused_activation_function: str = 
         return ops.stack(parts)
     if node.output.quantization and node.dtype.itemsize <= 2:
         target = encoding_of(node.output)
-        parts = tuple(_rescaled(part, encoding_of(node.input(at)), target) for at, part in enumerate(parts))
+        parts = tuple(_rescaled(part, encoding_of(node.input(at)), target, node) for at, part in enumerate(parts))
     return ops.concat(parts, axis)
 
 
-def _rescaled(x: Expr, old: Encoding, new: Encoding) -> Expr:
+def _rescaled(x: Expr, old: Encoding, new: Encoding, node: Node) -> Expr:
     """Only the uint8 kernel accepts parts in other encodings, and converts them in float32."""
     if old == new or x.dtype == np.int16:
         return x
     if x.dtype != np.uint8:
         raise Unsupported("its int8 parts must have the scale and zero point of the result")
+    node.needs_floats()
     factor = np.float32(old[0]) * (1 / np.float32(new[0]))
     return ops.quantize(
         ops.cast(x, FLOAT32) * factor + -old[1] * factor, const(1.0), const(new[1], x.dtype), ties="away"
@@ -161,7 +162,9 @@ def mirror_pad(x: Expr, widths: Expr, *, mode: str = "REFLECT") -> Expr:
 
 @converter("SPACE_TO_BATCH_ND")
 def space_to_batch(x: Expr, block: Expr, widths: Expr, *, node: Node) -> Expr:
-    return blocks.space_to_batch(x, static_ints(block, "its block"), *blocks.padding_sides(widths), _zero(node))
+    """TFLite Micro pads with a stored 0, whatever the zero point."""
+    filler = None if node.for_micro else _zero(node)
+    return blocks.space_to_batch(x, static_ints(block, "its block"), *blocks.padding_sides(widths), filler)
 
 
 @converter("BATCH_TO_SPACE_ND")

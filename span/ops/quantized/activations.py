@@ -16,8 +16,8 @@ from span.ops import elementwise as el
 from span.ops.checks import INTEGERS, common_dtype
 from span.ops.indexing import gather
 from span.ops.quantized import fixed_point as fixed
-from span.ops.quantized.encoding import Bounds, Encoding, double, real, real_form, single, steps, stored
-from span.ops.quantized.fixed_point_functions import inverse_sqrt, sigmoid16, tanh16
+from span.ops.quantized.encoding import Bounds, Encoding, Kernels, double, real, real_form, single, steps, stored
+from span.ops.quantized.fixed_point_functions import inverse_sqrt, sigmoid, tanh
 from span.ops.quantized.tables import all_values, interpolate_int16, look_up, sample_int16
 
 # "identity" with bounds is a ReLU. The gates' functions are those inside TFLite's integer LSTM.
@@ -32,10 +32,13 @@ class _Setting(NamedTuple):
     input: Encoding
     output: Encoding
     alpha: float
+    kernels: Kernels
 
 
 # From the argument's steps to the result's.
 _Formula: TypeAlias = Callable[[Expr, _Setting], Expr]
+# From a fixed-point value, its integer bits and all its bits, to a value with no integer bits.
+_Series: TypeAlias = Callable[[Expr, int, int], Expr]
 
 
 def _libm(function: Callable[[Any], Any], x: Array) -> Any:
@@ -57,6 +60,13 @@ def _sampled(function: Callable[[Array], Array]) -> _Formula:
     return formula
 
 
+def _elu(x: Expr, at: _Setting) -> Expr:
+    def function(value: Array) -> Array:
+        return np.where(value < 0, _libm(np.exp, value) - 1 if at.kernels == "micro" else _libm(np.expm1, value), value)
+
+    return _sampled(function)(x, at)
+
+
 def _gelu(x: Array) -> Any:
     return 0.5 * x * _libm(np.vectorize(math.erfc), x * -math.sqrt(0.5))
 
@@ -71,12 +81,13 @@ def _log(x: Expr, at: _Setting) -> Expr:
 
 
 def _rsqrt(x: Expr, at: _Setting) -> Expr:
-    if at.dtype.itemsize == 2:
+    if at.dtype.itemsize == 2 and at.kernels == "litert":
         return _sampled(lambda value: np.where(value > 0, 1 / np.sqrt(value), 32767 * single(at.output)))(x, at)
     fraction, exponent = inverse_sqrt(el.maximum(x, 0))
     inverse = fixed.multiply_split(const(1), fraction, exponent + 20)
-    fraction, exponent = fixed.split_multiplier(1 / float(np.sqrt(single(at.input)) * single(at.output)))
-    return el.where(el.greater(x, 0), fixed.multiply_split(inverse, fraction, exponent - 20), 512)
+    scale = double if at.kernels == "micro" else single
+    fraction, exponent = fixed.split_multiplier(1 / float(np.sqrt(scale(at.input)) * scale(at.output)))
+    return el.where(el.greater(x, 0), fixed.multiply_split(inverse, fraction, exponent - 20), 2**16)
 
 
 def _sqrt(x: Expr, at: _Setting) -> Expr:
@@ -125,7 +136,18 @@ def _sigmoid_of_magnitude(x: Expr, scale: float, bits: int, beyond: int) -> tupl
     return el.less(x, 0), el.where(el.less(index, 255), between, beyond)
 
 
+def _by_series(function: _Series, x: Expr, at: _Setting, result_bits: int) -> Expr:
+    """TFLite Micro's way on 8 bits. What has no room in 4 integer bits saturates."""
+    fraction, exponent = fixed.split_multiplier(double(at.input) * 2**27)
+    radius = math.floor(15 * 2.0 ** (27 - exponent))
+    argument = fixed.multiply_split(activations.clip(x, -radius, radius), fraction, exponent)
+    result = fixed.shift_ties_away(function(argument, 4, 32), 31 - result_bits)
+    return el.where(el.less_equal(x, -radius), -512, el.where(el.greater_equal(x, radius), 512, result))
+
+
 def _sigmoid(x: Expr, at: _Setting) -> Expr:
+    if at.dtype.itemsize == 1 and at.kernels == "micro":
+        return _by_series(sigmoid, x, at, 8)
     if at.dtype.itemsize == 1:
         return _sampled(lambda value: 1 / (1 + _libm(np.exp, -value)))(x, at)
     negative, value = _sigmoid_of_magnitude(x, double(at.input), 9, 0x7FFF << 10)
@@ -133,6 +155,8 @@ def _sigmoid(x: Expr, at: _Setting) -> Expr:
 
 
 def _tanh(x: Expr, at: _Setting) -> Expr:
+    if at.dtype.itemsize == 1 and at.kernels == "micro":
+        return _by_series(tanh, x, at, 7) - at.output[1]
     if at.dtype.itemsize == 1:
         return _sampled(functools.partial(_libm, np.tanh))(x, at)
     negative, value = _sigmoid_of_magnitude(x, double(at.input), 8, 0xFFFF << 8)
@@ -140,11 +164,11 @@ def _tanh(x: Expr, at: _Setting) -> Expr:
 
 
 @functools.cache
-def _gate_table(function: Callable[[Expr, int], Expr], integer_bits: int) -> Array:
-    return fixed.tabulate(lambda x: function(x, integer_bits), all_values(np.dtype(np.int16))).astype(np.int16)
+def _gate_table(function: _Series, integer_bits: int) -> Array:
+    return fixed.tabulate(lambda x: function(x, integer_bits, 16), all_values(np.dtype(np.int16))).astype(np.int16)
 
 
-def _gate(function: Callable[[Expr, int], Expr]) -> _Formula:
+def _gate(function: _Series) -> _Formula:
     def formula(x: Expr, at: _Setting) -> Expr:
         table = _gate_table(function, 15 + round(math.log2(at.input[0])))
         return el.cast(gather(const(table), x + 32768, axis=0), INT64)
@@ -155,10 +179,10 @@ def _gate(function: Callable[[Expr, int], Expr]) -> _Formula:
 # Each function's exact formula, and its meaning in floats.
 _FUNCTIONS: dict[Function, tuple[_Formula, Callable[..., Expr]]] = {
     "abs": (lambda x, at: _identity(el.abs(x), at), el.abs),
-    "elu": (_sampled(lambda x: np.where(x < 0, _libm(np.expm1, x), x)), activations.elu),
+    "elu": (_elu, activations.elu),
     "exp": (_sampled(functools.partial(_libm, np.exp)), el.exp),
-    "gate_sigmoid": (_gate(sigmoid16), activations.sigmoid),
-    "gate_tanh": (_gate(tanh16), el.tanh),
+    "gate_sigmoid": (_gate(sigmoid), activations.sigmoid),
+    "gate_tanh": (_gate(tanh), el.tanh),
     "gelu": (_sampled(_gelu), activations.gelu),
     "gelu_tanh": (_sampled(_gelu_tanh), functools.partial(activations.gelu, approximate=True)),
     "hard_swish": (_hard_swish, activations.hard_swish),
@@ -174,7 +198,14 @@ _FUNCTIONS: dict[Function, tuple[_Formula, Callable[..., Expr]]] = {
 
 @op(elementwise=True)
 def quantized_activation(
-    x: Expr, *, function: Function, alpha: float = 0.0, input: Encoding, output: Encoding, bounds: Bounds = None
+    x: Expr,
+    *,
+    function: Function,
+    alpha: float = 0.0,
+    input: Encoding,
+    output: Encoding,
+    bounds: Bounds = None,
+    kernels: Kernels = "litert",
 ) -> TensorType:
     """`alpha` is the slope of "leaky_relu"."""
     if common_dtype(x, kinds=INTEGERS).itemsize > 2:
@@ -187,9 +218,11 @@ def quantized_activation(
 
 
 @quantized_activation.def_decomposition
-def _expand(x: Expr, *, function: Function, alpha: float, input: Encoding, output: Encoding, bounds: Bounds) -> Expr:
+def _expand(
+    x: Expr, *, function: Function, alpha: float, input: Encoding, output: Encoding, bounds: Bounds, kernels: Kernels
+) -> Expr:
     def formula(value: Expr) -> Expr:
-        count = _FUNCTIONS[function][0](steps(value, input[1]), _Setting(x.dtype, input, output, alpha))
+        count = _FUNCTIONS[function][0](steps(value, input[1]), _Setting(x.dtype, input, output, alpha, kernels))
         return stored(count, output[1], x.dtype, bounds)
 
     return look_up(fixed.tabulate(formula, all_values(x.dtype)), x) if x.dtype.itemsize == 1 else formula(x)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,9 @@ Encoding: TypeAlias = Annotated[tuple[float, int], _encoding]
 Bounds: TypeAlias = Annotated[
     tuple[int, int] | None, lambda pair, _: None if pair is None else (operator.index(pair[0]), operator.index(pair[1]))
 ]
+# Whose kernel an op follows, where LiteRT and TFLite Micro approximate one function in different ways.
+Kernels: TypeAlias = Literal["litert", "micro"]
+_NOT_IN_REAL_FORM = ("output", "bounds", "dtype", "rounding", "kernels")
 
 
 def single(encoding: Encoding) -> np.float32:
@@ -67,7 +70,7 @@ def real(x: Expr, encoding: Encoding) -> Expr:
 
 
 def real_form(op: Op[...]) -> Callable[[_F], _F]:
-    """Registers what `op` computes in floats. It gets the op's arguments, less those that encode the result.
+    """Registers what `op` computes in floats. It gets the op's arguments, less those of rounding and the result.
 
     It gives None where the integer kernel is itself an approximation, by more than a step.
     """
@@ -86,7 +89,7 @@ def qdq_form(call: Call) -> Expr | None:
     """
     if call.op.name not in _real_forms or call.dtype.itemsize > 2:
         return None
-    attrs = {name: value for name, value in call.attrs.items() if name not in ("output", "bounds", "dtype", "rounding")}
+    attrs = {name: value for name, value in call.attrs.items() if name not in _NOT_IN_REAL_FORM}
     result = _real_forms[call.op.name](*call.args, **attrs)
     if result is None:
         return None

@@ -45,9 +45,11 @@ def shorten(fraction: Any) -> Any:
 
 def rescale(x: Expr, factor: Any, rounding: Rounding = "twice") -> Expr:
     """`x * factor` as a whole number. `factor` is one real number, or one for each position of the last axis."""
-    if rounding == "away":
-        return el.cast(round_ties(el.cast(x, FLOAT64) * np.asarray(factor, np.float64), "away"), INT64)
     fraction, exponent = split_multiplier(factor)
+    if rounding == "away":
+        if np.all((factor == 2.0 ** (exponent - 1)) & (exponent <= 1)):
+            return shift_ties_away(el.cast(x, INT64), 1 - exponent)
+        return el.cast(round_ties(el.cast(x, FLOAT64) * np.asarray(factor, np.float64), "away"), INT64)
     if rounding == "short":
         return shift_ties_up(el.cast(x, INT64) * shorten(fraction), 15 - exponent)
     return multiply_split(el.cast(x, INT64), fraction, exponent)

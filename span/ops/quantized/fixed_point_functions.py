@@ -59,14 +59,14 @@ def reciprocal(x: Expr) -> tuple[Expr, Expr]:
     return _one_over_one_plus(el.shift_left(x, 32 - length) - 2**31), length
 
 
-def sigmoid16(x: Expr, integer_bits: int) -> Expr:
-    positive = _one_over_one_plus(exp_of_negative(-el.abs(x), integer_bits, 16), 16)
-    return el.where(el.equal(x, 0), 2**14, el.where(el.greater(x, 0), positive, 2**15 - 1 - positive))
+def sigmoid(x: Expr, integer_bits: int, bits: int) -> Expr:
+    positive, half = _one_over_one_plus(exp_of_negative(-el.abs(x), integer_bits, bits), bits), 2 ** (bits - 2)
+    return el.where(el.equal(x, 0), half, el.where(el.greater(x, 0), positive, 2 * half - 1 - positive))
 
 
-def tanh16(x: Expr, integer_bits: int) -> Expr:
-    doubled = _two_over_one_plus(exp_of_negative(-el.abs(x), integer_bits + 1, 16), 16)
-    return shift_saturating(doubled - _fixed(1, 2, 16), 2, 16) * el.sign(x)
+def tanh(x: Expr, integer_bits: int, bits: int) -> Expr:
+    doubled = _two_over_one_plus(exp_of_negative(-el.abs(x), integer_bits + 1, bits), bits)
+    return shift_saturating(doubled - _fixed(1, 2, bits), 2, bits) * el.sign(x)
 
 
 def inverse_sqrt(x: Expr) -> tuple[Expr, Expr]:

@@ -1,6 +1,7 @@
 """Softmax and its relatives, over the last axis."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from span.ops import elementwise as el
 from span.ops.activations import clip, log_softmax, softmax
 from span.ops.checks import INTEGERS, common_dtype
 from span.ops.indexing import gather
-from span.ops.quantized.encoding import Encoding, double, real, real_form, steps, stored, stored_type
+from span.ops.quantized.encoding import Encoding, Kernels, double, real, real_form, steps, stored, stored_type
 from span.ops.quantized.fixed_point import (
     bit_length,
     multiply_fractions,
@@ -55,27 +56,37 @@ def _exponentials(scale: float) -> tuple[Array, Array]:
 
 @op()
 def quantized_softmax(
-    x: Expr, *, beta: float = 1.0, input: Encoding, output: Encoding, dtype: DTypeAttr | None = None
+    x: Expr,
+    *,
+    beta: float = 1.0,
+    input: Encoding,
+    output: Encoding,
+    dtype: DTypeAttr | None = None,
+    kernels: Kernels = "litert",
 ) -> TensorType:
     """`softmax(beta * x)`. The kernels fix the result's encoding: `output` only says which it is."""
     return stored_type(_row_type(x, 2).shape, dtype or x.dtype)
 
 
 @quantized_softmax.def_decomposition
-def _expand_softmax(x: Expr, *, beta: float, input: Encoding, output: Encoding, dtype: DType | None) -> Expr:
+def _expand_softmax(
+    x: Expr, *, beta: float, input: Encoding, output: Encoding, dtype: DType | None, kernels: Kernels
+) -> Expr:
     dtype = dtype or x.dtype
     if x.dtype.itemsize == 2:
-        return stored(_softmax16(x, double(input) * beta), 0, dtype)
+        return stored(_softmax16(x, double(input) * beta, np.float32 if kernels == "micro" else np.float64), 0, dtype)
     powers = gather(const(_exponentials(beta * double(input))[1]), _below_maximum(x), axis=0)
     inverse, length = reciprocal(_row_sum(shift_ties_away(powers, 12)))
     count = shift_ties_away(multiply_fractions(powers, inverse), length + (11 - 8 * dtype.itemsize))
     return stored(count, integer_range(dtype)[0], dtype)
 
 
-def _softmax16(x: Expr, scale: float) -> Expr:
-    """Both the exponential, over [-10, 0], and 1 / (1 + x), over [0, 1], are read from tables."""
-    logit_step, unit_step, result = (np.float64(np.float32(extent / 65535)) for extent in (10, 1, 2))
-    exponentials = sample_int16(np.exp, (logit_step, 32767), (result, 0))
+def _softmax16(x: Expr, scale: float, precision: type[np.floating[Any]]) -> Expr:
+    """Both the exponential, over [-10, 0], and 1 / (1 + x), over [0, 1], are read from tables of that precision."""
+    logit_step, unit_step, result = (precision(np.float32(extent / 65535)) for extent in (10, 1, 2))
+    exponentials = sample_int16(
+        lambda value: np.exp(value, dtype=np.float64).astype(precision), (logit_step, 32767), (result, 0)
+    )
     inverses = sample_int16(lambda value: 1 / (1 + value), (unit_step, -32768), (result, 0))
     logits = rescale(-_below_maximum(x), scale / (10 / 65535)) + 32767
     powers = interpolate_int16(exponentials, el.maximum(logits, -32768))

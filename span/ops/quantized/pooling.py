@@ -1,23 +1,36 @@
 """Weighted averages of quantised values: pooling, reductions and bilinear resizing."""
 
 import functools
+import math
 import operator
 from typing import Any, Literal, TypeAlias
 
 from span.ir.attributes import Axes
-from span.ir.dtypes import FLOAT32, FLOAT64, INT64
+from span.ir.dtypes import FLOAT32, INT32, INT64
 from span.ir.expr import Expr
 from span.ir.op import Op, op
 from span.ir.types import TensorType
 from span.ops import elementwise as el
 from span.ops.checks import INTEGERS, common_dtype, index_values
+from span.ops.convolution import conv
 from span.ops.indexing import gather
 from span.ops.pooling import avg_pool, max_pool
 from span.ops.quantized.encoding import Bounds, Encoding, double, real, real_form, steps, stored
 from span.ops.quantized.fixed_point import bit_length, multiply_split, settled, shift_ties_away, split_multiplier
 from span.ops.reductions import Reduction, reduce_mean, reduce_sum
 from span.ops.resampling import resize
-from span.ops.shapes import Size, along_axis, index_scalar, iota, size, size_product, vector_sizes
+from span.ops.shapes import (
+    Size,
+    along_axis,
+    expand_dims,
+    full,
+    index_scalar,
+    iota,
+    size,
+    size_product,
+    squeeze,
+    vector_sizes,
+)
 from span.ops.windows import Padding, PerAxis
 
 _Coordinates: TypeAlias = Literal["asymmetric", "half_pixel", "align_corners"]
@@ -35,9 +48,27 @@ def quantized_avg_pool(
 
 @quantized_avg_pool.def_decomposition
 def _expand_avg_pool(x: Expr, *, input: Encoding, bounds: Bounds, **geometry: Any) -> Expr:
-    mean = avg_pool(el.cast(x, FLOAT64), **geometry, channels_last=True)
-    # The nudge settles ties however a target divides, and is too small to move anything else.
-    return stored(el.round(mean * (1 + 2**-40)), 0, x.dtype, bounds)
+    wide = INT32 if x.dtype.itemsize <= 2 else INT64
+    total = _window_sums(el.cast(x, wide), **geometry)
+    count: Expr | int = math.prod(geometry["window"])
+    if geometry["padding"] != ((0, 0),) * (x.rank - 2):
+        count = el.maximum(
+            _window_sums(full([1, *(size(x, axis) for axis in range(1, x.rank - 1)), 1], 1, wide), **geometry), 1
+        )
+    return stored((total + el.sign(total) * (count // 2)) / count, 0, x.dtype, bounds)
+
+
+def _window_sums(x: Expr, *, window: Any, strides: Any, padding: Any) -> Expr:
+    channels, spatial = x.shape[-1], range(1, x.rank - 1)
+    if x.shape[1:-1] == window and padding == ((0, 0),) * len(spatial):
+        return reduce_sum(x, axes=spatial, keepdims=True)
+    if not isinstance(channels, int):
+        # A convolution's groups are a fixed number, so the channels become one more spatial axis.
+        padding = padding if isinstance(padding, str) else (*padding, (0, 0))
+        sums = _window_sums(expand_dims(x, axes=[-1]), window=(*window, 1), strides=(*strides, 1), padding=padding)
+        return squeeze(sums, axes=[-1])
+    ones = full([channels, 1, *window], 1, x.dtype)
+    return conv(x, ones, strides=strides, padding=padding, groups=channels, channels_last=True)
 
 
 real_form(quantized_avg_pool)(lambda x, *, input, **geometry: avg_pool(real(x, input), **geometry, channels_last=True))
