@@ -6,7 +6,7 @@ from typing import Any
 
 from importers.common.options import ImportOptions
 from importers.pytorch.export.archive import NeedsPickle, read_archive
-from importers.pytorch.format import file_kind
+from importers.pytorch.file_kinds import file_kind
 from span.errors import InvalidModelError
 from span.formats import detect_format
 from span.support.extras import require
@@ -32,7 +32,7 @@ def open_model(path: Path, options: ImportOptions) -> Any:
         )
     if kind == "damaged":
         raise InvalidModelError(f"{path} is a PyTorch archive that was cut off or damaged; download or save it again")
-    if kind == "script":
+    if kind in ("script", "mobile"):
         torch = require("torch", "Reading a TorchScript file")
         return _load_with(lambda file: torch.jit.load(file, map_location="cpu"), path)
     try:

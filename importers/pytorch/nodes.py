@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from importers.common.nodes import SourceNode
-from importers.pytorch.evaluation.values import without_symbolic
+from importers.pytorch.values import without_symbolic
 from span.ir.expr import Expr
 
 _AUGMENTED = {f"__i{name}__": f"__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
@@ -17,6 +17,8 @@ class TorchNode(SourceNode):
     """`op_type` is an operator such as "aten::add", and `overload` one of its schemas, such as "Tensor"."""
 
     framework = "pytorch"
+    # Whether its graph says the rank of each result, so that none is left to the sizes in a run.
+    has_fixed_ranks: ClassVar[bool] = False
 
     overload: str = ""
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from importers.pytorch.evaluation.values import Number, Symbolic
+from importers.pytorch.values import Number, Symbolic
 from span import ops
 from span.ir.dtypes import BOOL, FLOAT32, INT64, DType, compute_dtype, convert, kind
 from span.ir.expr import Constant, Expr

@@ -3,7 +3,7 @@
 from typing import Any
 
 from importers.common.builder import Builder
-from importers.pytorch.evaluation.values import Number, Symbolic, as_number
+from importers.pytorch.values import Number, Symbolic, as_number
 from importers.pytorch.promotion import Scalar, as_tensor
 from importers.pytorch.table import aten
 from span import ops

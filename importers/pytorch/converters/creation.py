@@ -9,7 +9,7 @@ import numpy as np
 
 from importers.common.diagonals import diagonal_offsets
 from importers.pytorch.axes import expanded, flattened, reshaped
-from importers.pytorch.evaluation.values import Symbolic
+from importers.pytorch.values import Symbolic
 from importers.pytorch.promotion import Scalar, as_tensor, result_type
 from importers.pytorch.table import aten
 from span import ops

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from importers.pytorch.axes import flattened, on_numbers
 from importers.pytorch.converters.arithmetic import binary_function
-from importers.pytorch.evaluation.values import Number, Symbolic, as_number
+from importers.pytorch.values import Number, Symbolic, as_number
 from importers.pytorch.promotion import Scalar, as_tensor, promoted
 from importers.pytorch.table import aten
 from span import ops

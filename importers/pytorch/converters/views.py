@@ -8,7 +8,6 @@ from importers.common.builder import Builder
 from importers.common.diagonals import diagonal_part
 from importers.common.nodes import Unsupported
 from importers.pytorch.axes import expanded, flattened, greatest, permuted, reduced_axes, reshaped, wrap
-from importers.pytorch.export.graph import ExportNode
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import aten
 from span import ops
@@ -79,7 +78,7 @@ def squeeze(x: Expr, dim: list[int] | int | None = None, *, node: TorchNode, bui
             return x.shape[axis] == 1
         # Export keeps such an axis. In TorchScript, one that is named is meant to go, unless an input decides it.
         is_input_size = getattr(x.shape[axis], "name", None) is not None
-        going = dim is not None and not is_input_size and not isinstance(node, ExportNode)
+        going = dim is not None and not is_input_size and not node.has_fixed_ranks
         message = f"squeeze was imported for a size {'of' if going else 'other than'} 1 on axis {axis}"
         builder.require((ops.equal if going else ops.not_equal)(ops.size(x, axis), 1), message)
         return going

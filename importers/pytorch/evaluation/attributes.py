@@ -9,7 +9,7 @@ from importers.common.builder import Builder, Restart
 from importers.common.nodes import Unsupported
 from importers.common.static import try_static
 from importers.pytorch.evaluation.merging import Merged, snapshot
-from importers.pytorch.evaluation.values import Dict, Heap, List, Slot, Storage, Tensor
+from importers.pytorch.values import Dict, Heap, List, Slot, Storage, Tensor
 from span.ir.dtypes import Array
 from span.ir.expr import Expr
 from span.ir.types import OptionalType, TensorType

@@ -8,7 +8,7 @@ from importers.common import control_flow
 from importers.common.nodes import Unsupported
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.merging import Merged, snapshot, snapshot_slot, store
-from importers.pytorch.evaluation.values import Heap, Slot, Storage, Symbolic, Tensor, number_expr
+from importers.pytorch.values import Heap, Slot, Storage, Symbolic, Tensor, number_expr
 from span.ir.expr import Expr
 
 _MOST_WIDENINGS = 32

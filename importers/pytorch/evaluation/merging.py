@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from importers.common.nodes import Unsupported
-from importers.pytorch.evaluation.values import (
+from importers.pytorch.values import (
     UNINITIALIZED,
     Dict,
     Heap,

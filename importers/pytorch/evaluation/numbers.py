@@ -7,7 +7,7 @@ from typing import Any
 
 from importers.common.builder import AlwaysFails
 from importers.common.nodes import Unsupported
-from importers.pytorch.evaluation.values import Number, Symbolic, as_number, number_expr
+from importers.pytorch.values import Number, Symbolic, as_number, number_expr
 from span import ops
 from span.ir.dtypes import BOOL, FLOAT64, INT64, is_float
 from span.ir.expr import Expr

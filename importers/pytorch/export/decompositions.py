@@ -17,7 +17,7 @@ import numpy as np
 from importers.common.nodes import Unsupported
 from importers.pytorch.dtypes import dtype_of_code
 from importers.pytorch.evaluation.evaluator import Evaluator
-from importers.pytorch.evaluation.values import List, Symbolic, Tensor, as_number
+from importers.pytorch.values import List, Symbolic, Tensor, as_number
 from importers.pytorch.export.graph import Graph
 from importers.pytorch.export.interpreter import Interpreter
 from importers.pytorch.nodes import TorchNode

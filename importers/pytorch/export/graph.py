@@ -33,6 +33,8 @@ class Declared(NamedTuple):
 class ExportNode(TorchNode):
     """`results` names the result, or each of a list of them; None is one that nothing uses."""
 
+    has_fixed_ranks = True
+
     arguments: dict[str, Any] = field(default_factory=dict)
     results: str | list[Any] | None = None
     declared: Declared | list[Any] | None = None

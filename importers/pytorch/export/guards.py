@@ -9,7 +9,7 @@ from typing import Any
 from importers.common.builder import Builder
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.numbers import calculate
-from importers.pytorch.evaluation.values import as_number, number_expr
+from importers.pytorch.values import as_number, number_expr
 from importers.pytorch.export.graph import Program, UserInput
 from importers.pytorch.nodes import TorchNode
 from span import ops

@@ -10,7 +10,7 @@ from importers.common.driver import Outputs
 from importers.common.nodes import Unsupported
 from importers.pytorch.evaluation import control, numbers
 from importers.pytorch.evaluation.evaluator import Evaluator
-from importers.pytorch.evaluation.values import List, Symbolic, Tensor, as_number
+from importers.pytorch.values import List, Symbolic, Tensor, as_number
 from importers.pytorch.export.graph import Declared, ExportNode, Graph, Program, Ref, UserInput, Weight
 from importers.pytorch.export.guards import guard_inputs
 from span import ops

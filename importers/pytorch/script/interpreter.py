@@ -13,7 +13,7 @@ from importers.pytorch.dtypes import to_array
 from importers.pytorch.evaluation import control
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.numbers import calculate
-from importers.pytorch.evaluation.values import Dict, List, Maybe, Number, Symbolic, Tensor
+from importers.pytorch.values import Dict, List, Maybe, Number, Symbolic, Tensor
 from importers.pytorch.script.code import Block, Caller, Instruction, ScriptNode
 from importers.pytorch.script.language import BUILTINS, ON_PLAIN_VALUES
 from importers.pytorch.script.objects import Loader, Object

@@ -14,7 +14,7 @@ from importers.common.nodes import Unsupported
 from importers.pytorch.dtypes import code_of_dtype
 from importers.pytorch.evaluation import numbers
 from importers.pytorch.evaluation.numbers import calculate
-from importers.pytorch.evaluation.values import (
+from importers.pytorch.values import (
     UNINITIALIZED,
     Dict,
     Heap,

@@ -9,7 +9,7 @@ import torch
 
 from importers.pytorch.dtypes import code_of_dtype, dtype_named, storage_key, to_array
 from importers.pytorch.evaluation.attributes import Attributes
-from importers.pytorch.evaluation.values import UNINITIALIZED, Dict, List, Number, Slot, Tensor
+from importers.pytorch.values import UNINITIALIZED, Dict, List, Number, Slot, Tensor
 from span.ir.expr import next_serial
 
 

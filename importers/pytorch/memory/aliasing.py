@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from importers.common.nodes import Unsupported
-from importers.pytorch.evaluation.values import Tensor, View
+from importers.pytorch.values import Tensor, View
 from span import ops
 from span.ir.dims import provably_different
 from span.ir.expr import Call, Expr

@@ -1,0 +1,1 @@
+"""Which tensors share memory in torch, and what a write to one does to the others."""
