@@ -10,6 +10,8 @@ _EXTRA_OF_PACKAGE = {
     "tensorflow": "tensorflow",
     "keras": "tensorflow",
     "h5py": "tensorflow",
+    "tf_keras": "keras2",
+    "tensorflow_model_optimization": "keras2",
     "PIL": "images",
     "onnxruntime": "onnxruntime",
     "ai_edge_litert": "litert",
