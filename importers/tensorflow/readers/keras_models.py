@@ -17,10 +17,13 @@ _marking = threading.RLock()
 
 
 def is_keras_model(source: Any) -> bool:
-    return any(
-        base.__module__.startswith(("keras.", "tf_keras.")) and base.__name__ == "Layer"
-        for base in type(source).__mro__
-    )
+    return _package_of(source) is not None
+
+
+def _package_of(source: Any) -> str | None:
+    """The Keras that a layer or a model belongs to: `keras` is Keras 3, and `tf_keras` is Keras 2."""
+    packages = (base.__module__.partition(".")[0] for base in type(source).__mro__ if base.__name__ == "Layer")
+    return next((package for package in packages if package in ("keras", "tf_keras")), None)
 
 
 def read_keras_model(model: Any, options: ImportOptions) -> Model:
@@ -36,9 +39,9 @@ def read_keras_model(model: Any, options: ImportOptions) -> Model:
     def call(*inputs: Any) -> Any:
         return model(tf.nest.pack_sequence_as(structure, list(inputs)), training=False)
 
-    with _marking_idle_layers(model), _observing_layers() as layers:
-        tracer = tf.function(call, input_signature=list(specs.values()), autograph=False)
-        function = traced(tracer.get_concrete_function, f"the Keras model {model.name!r}")
+    keras_2 = _package_of(model) == "tf_keras"
+    with _marking_idle_layers(model), _observing_layers(_path_in_keras_2 if keras_2 else _path_in_keras_3) as layers:
+        function = traced(partial(_trace, call, list(specs.values()), keras_2), f"the Keras model {model.name!r}")
     read = read_concrete_function(function, options)
     assert read.signature is not None
     outputs = read.signature.outputs
@@ -49,13 +52,25 @@ def read_keras_model(model: Any, options: ImportOptions) -> Model:
     return replace(read, title=f"the Keras model {model.name!r}", signature=signature, layers=layers)
 
 
+def _trace(call: Callable[..., Any], specs: list[Any], keras_2: bool) -> Any:
+    """Keras 2 lets a layer's Python branch or loop on a tensor. That takes AutoGraph, which is slow."""
+    import tensorflow as tf
+
+    try:
+        return tf.function(call, input_signature=specs, autograph=False).get_concrete_function()
+    except tf.errors.OperatorNotAllowedInGraphError:
+        if not keras_2:
+            raise
+        return tf.function(call, input_signature=specs).get_concrete_function()
+
+
 def _declared_inputs(model: Any, options: ImportOptions) -> tuple[Any, Mapping[str, Any], dict[str, str]]:
     """How the inputs nest, and each one's shape and dtype. A subclassed model declares only what it was built for."""
     import tensorflow as tf
 
     if tensors := getattr(model, "inputs", None):
         names = unique_names(tensor._keras_history[0].name for tensor in tensors)
-        nested = getattr(model, "_inputs_struct", None)
+        nested = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
         structure = _flat(tensors) if nested is None else tf.nest.map_structure(lambda _: 0, nested)
         shapes = {name: tensor.shape for name, tensor in zip(names, tensors, strict=True)}
         return (
@@ -83,12 +98,8 @@ def _output_names(model: Any, count: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def _observing_layers() -> Iterator[dict[str, str]]:
-    """The path of the layer that is running as each node is made.
-
-    A node's name does not tell: the second call of "dense" is put under "dense_1", which may be another layer.
-    """
-    from keras.src.backend.common import global_state
+def _observing_layers(running: Callable[[str], str | None]) -> Iterator[dict[str, str]]:
+    """The path of the layer that is running as each node is made."""
     from tensorflow.python.framework import op_callbacks
 
     layers: dict[str, str] = {}
@@ -96,16 +107,34 @@ def _observing_layers() -> Iterator[dict[str, str]]:
     def observe(
         op_type: str, inputs: Any, attrs: Any, outputs: Any, op_name: str | None = None, graph: Any = None
     ) -> None:
-        # A nested tf.function names its nodes afresh, and takes its scope from its call.
-        running = global_state.get_global_attribute("name_scope_stack") or ()
-        if graph is not None and running and op_name and op_name.startswith(running[0].name):
-            layers[op_name] = "/".join(scope.name for scope in running)
+        if graph is not None and op_name and (path := running(op_name)):
+            layers[op_name] = path
 
     op_callbacks.add_op_callback(observe)
     try:
         yield layers
     finally:
         op_callbacks.remove_op_callback(observe)
+
+
+def _path_in_keras_3(node: str) -> str | None:
+    """A node's name does not tell: the second call of "dense" is put under "dense_1", which may be another layer.
+
+    A nested tf.function names its nodes afresh, and takes its scope from its call. They get no path.
+    """
+    from keras.src.backend.common import global_state
+
+    scopes = global_state.get_global_attribute("name_scope_stack") or ()
+    return "/".join(scope.name for scope in scopes) if scopes and node.startswith(scopes[0].name) else None
+
+
+def _path_in_keras_2(node: str) -> str | None:
+    """Here a node's name does start with the path, but may go on with scopes that are no layers."""
+    from tf_keras.src.engine.base_layer_utils import call_context
+
+    layer = call_context().layer
+    outer, own, _ = f"/{node}".partition(f"/{layer.name}/") if layer is not None else ("", "", "")
+    return (outer + own).strip("/") if own else None
 
 
 @contextlib.contextmanager

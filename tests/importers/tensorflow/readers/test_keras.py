@@ -1,4 +1,5 @@
 import json
+import sys
 import zipfile
 
 import numpy as np
@@ -121,15 +122,24 @@ def test_weights_without_a_graph(small, tmp_path):
         span.load(path)
 
 
-def test_options_that_only_keras_2_wrote(tmp_path):
+def save_as_keras_2_did(model, path, edit):
     import h5py
 
-    stack = [layers.DepthwiseConv1D(2), layers.Conv1DTranspose(2, 2), layers.Bidirectional(layers.GRU(2))]
-    model = keras.Sequential([keras.Input((5, 3)), *stack])
-    model.save(path := tmp_path / "model.h5")
+    model.save(path)
     with h5py.File(path, "r+") as file:
         config = json.loads(file.attrs["model_config"])
-        depthwise, transposed, both_ways = (layer["config"] for layer in config["config"]["layers"][1:])
+        edit(*(layer["config"] for layer in config["config"]["layers"][1:]))
+        file.attrs.update(model_config=json.dumps(config), keras_version="2.4.0")
+    return path
+
+
+@pytest.fixture
+def without_keras_2(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf_keras", None)
+
+
+def test_options_that_only_keras_2_wrote(tmp_path, without_keras_2):
+    def edit(depthwise, transposed, both_ways):
         depthwise |= {"groups": 1, "kernel_initializer": "zeros"}
         transposed["groups"] = 1
         for direction in ("layer", "backward_layer"):
@@ -137,8 +147,41 @@ def test_options_that_only_keras_2_wrote(tmp_path):
                 "class_name": "GRU",
                 "config": both_ways[direction]["config"] | {"time_major": False},
             }
-        file.attrs["model_config"] = json.dumps(config)
-    check_model(model, X, source=path)
+
+    stack = [layers.DepthwiseConv1D(2), layers.Conv1DTranspose(2, 2), layers.Bidirectional(layers.GRU(2))]
+    model = keras.Sequential([keras.Input((5, 3)), *stack])
+    check_model(model, X, source=save_as_keras_2_did(model, tmp_path / "model.h5", edit))
+
+
+def test_the_hard_sigmoid_of_keras_2_is_steeper(tmp_path, without_keras_2):
+    model = keras.Sequential([keras.Input((5, 3)), layers.Activation("hard_sigmoid")])
+    path = save_as_keras_2_did(model, tmp_path / "model.h5", lambda layer: None)
+    check_import(lambda **options: span.load(path, **options), [X * 4], [np.clip(X * 4 * 0.2 + 0.5, 0, 1)])
+
+
+def test_a_file_that_needs_keras_2_says_how_to_get_it(tmp_path, without_keras_2):
+    model = keras.Sequential([keras.Input((5, 3)), layers.SimpleRNN(2)])
+    path = save_as_keras_2_did(model, tmp_path / "model.h5", lambda layer: layer.update(time_major=True))
+    with pytest.raises(span.MissingDependencyError, match=r'Keras 2\.4\.0, needs tf_keras.*\n.*"\.\[keras2\]"'):
+        span.load(path)
+
+
+def test_convolutions_saved_on_theano_are_refused(tmp_path):
+    import h5py
+
+    keras.Sequential([keras.Input((5, 3)), layers.Conv1D(2, 2)]).save(path := tmp_path / "model.h5")
+    with h5py.File(path, "r+") as file:
+        file.attrs["backend"] = "theano"
+    with pytest.raises(span.InvalidModelError, match="flip their kernels"):
+        span.load(path)
+
+
+def test_a_zip_around_a_model_is_not_called_damaged(small, tmp_path):
+    small.save(tmp_path / "keras_model.h5")
+    with zipfile.ZipFile(path := tmp_path / "converted_keras.zip", "w") as archive:
+        archive.write(tmp_path / "keras_model.h5", "keras_model.h5")
+    with pytest.raises(span.InvalidModelError, match=r"zip archive of other files.*Unpack"):
+        span.load(path)
 
 
 def test_two_imports_of_one_model_have_the_same_origins():
