@@ -2,15 +2,14 @@
 
 import ctypes
 import functools
-import hashlib
 import os
 import platform
 import shlex
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
+from span.backends.c.cache import cache_folder, cached_library
 from span.errors import MissingDependencyError, TargetError, UsageError
 
 # None of these changes a value: the last two only let loops with sqrt or rint be vectorised.
@@ -19,33 +18,22 @@ _MOST_REPORTED = 2000
 
 
 def load_library(source: str) -> ctypes.CDLL:
-    """Reads `CC`, `CFLAGS` and `MODELSPAN_CACHE`."""
+    """Reads `CC` and `CFLAGS`."""
     compiler = _compiler()
     native, fingerprint = _probe(compiler)
     command = [*compiler, *_FLAGS, *native, *_words("CFLAGS"), "-shared", "-fPIC"]
-    digest = hashlib.sha256(repr((command, fingerprint, source)).encode()).hexdigest()
-    library = _cache_folder() / f"{digest[:32]}.so"
+
+    def build(folder: Path) -> Path:
+        (folder / "model.c").write_text(source, "utf-8")
+        done = _run([*command, "model.c", "-o", "model.so", "-lm"], folder)
+        if done.returncode:
+            raise TargetError(f"{shlex.join(command)} failed:\n{done.stderr.strip()[:_MOST_REPORTED]}")
+        return folder / "model.so"
+
     try:
-        if library.exists():
-            return ctypes.CDLL(str(library))
-    except OSError:
-        pass  # A damaged entry is built again.
-    try:
-        library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            Path(folder, "model.c").write_text(source, "utf-8")
-            done = _run([*command, "model.c", "-o", "model.so", "-lm"], folder)
-            if done.returncode:
-                raise TargetError(f"{shlex.join(command)} failed:\n{done.stderr.strip()[:_MOST_REPORTED]}")
-            Path(folder, "model.so").replace(library)
-        return ctypes.CDLL(str(library))
+        return ctypes.CDLL(str(cached_library(repr((command, fingerprint, source)), build)))
     except OSError as error:
-        raise TargetError(f"cannot build in {library.parent}: {error}; MODELSPAN_CACHE names another folder") from error
-
-
-def _cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "modelspan"
-    return Path(os.environ.get("MODELSPAN_CACHE") or default).absolute() / "c"
+        raise TargetError(f"cannot build in {cache_folder()}: {error}; MODELSPAN_CACHE names another folder") from error
 
 
 def _words(variable: str) -> list[str]:
@@ -75,7 +63,7 @@ def _probe(compiler: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
     return native, platform.machine() + "".join(sorted(done.stdout.splitlines()))
 
 
-def _run(command: list[str], folder: str | None = None) -> subprocess.CompletedProcess[str]:
+def _run(command: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
     except OSError as error:

@@ -1,6 +1,7 @@
 """Runs a function as compiled C. The weights are passed in, so the compiler never sees them."""
 
 import ctypes
+import threading
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from span.backends.c.arena import plan_arena
 from span.backends.c.compiler import load_library
 from span.backends.c.element_types import storage_type
+from span.backends.c.scalars import support_file
 from span.backends.c.text import join_lines
 from span.backends.c.translation import translate
 from span.backends.c.views import Buffer, views_in
@@ -20,6 +22,11 @@ from span.ir.values import Value
 from span.module import Module
 
 _CACHE_LINE = 64
+_INTERRUPTED = -1
+_OPENING = """\
+static int run_model(char *arena, void **weights, void **tensors)
+{
+    (void)arena, (void)weights, (void)tensors;"""
 
 
 class _CompiledFunction:
@@ -44,10 +51,10 @@ class _CompiledFunction:
         def address(buffer: Buffer) -> str:
             return f"({storage_type(buffer.dtype)} *){places[buffer]}"
 
-        opening = (
-            "int run(char *arena, void **weights, void **tensors)\n{\n    (void)arena, (void)weights, (void)tensors;"
+        source = join_lines(
+            [support_file("interrupts.h"), *program.definitions(), _OPENING, *program.body(address), "}"]
         )
-        self._run = load_library(join_lines([*program.definitions(), opening, *program.body(address), "}"])).run
+        self._run = load_library(source).run
 
     def __call__(self, arguments: Sequence[Value]) -> Value:
         given = zip(arguments, self._function.params, strict=True)
@@ -57,7 +64,11 @@ class _CompiledFunction:
             arena = self._arena()
         except (MemoryError, ValueError) as error:
             raise ExecutionError(f"there is not enough memory to run this model: {error}") from error
-        status = self._run(ctypes.c_void_p(arena.ctypes.data), self._weight_table, _table(inputs + outputs))
+        memory = ctypes.c_void_p(arena.ctypes.data), self._weight_table, _table(inputs + outputs)
+        status = _INTERRUPTED
+        # Python's own handler raises KeyboardInterrupt here. If the program's does not, the run starts again.
+        while status == _INTERRUPTED:
+            status = self._run(*memory, threading.current_thread() is threading.main_thread())
         self._idle_arenas.append(arena)
         if status:
             failure = self._failures[status - 1]

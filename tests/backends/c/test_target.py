@@ -1,6 +1,8 @@
-"""Control flow, state, refusals, and the compiler with its cache."""
+"""Control flow, state, refusals, the compiler and Ctrl-C."""
 
 import concurrent.futures
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -125,20 +127,30 @@ def test_a_compiler_that_fails(on_c, monkeypatch):
         on_c.evaluate(NEGATE)
 
 
-def test_the_cache_goes_by_code_and_not_by_weights(on_c, monkeypatch, tmp_path):
-    def scaled(weights):
-        mod = module_of(lambda x: x * span.const(weights), [weights])
-        assert_matches(on_c.run(mod, [weights]), [weights * weights])
-        return {path: path.stat().st_mtime_ns for path in (tmp_path / "c").iterdir()}
+_ENDLESS = """
+import os, signal, threading, numpy as np, span
+from span import ops
+x = span.var("x", ())
+endless = ops.while_loop(lambda y: ops.less(y, 2), lambda y: [ops.sin(y)], [x])[0]
+function = span.create_executor("vm", span.Module.from_expr(endless), target="c").evaluate()
+presses = []
 
-    monkeypatch.setenv("MODELSPAN_CACHE", str(tmp_path))
-    first = scaled(sample(9))
-    assert len(first) == 1 and scaled(sample(9, seed=1)) == first
-    assert len(scaled(sample(10))) == 2
+def on_second_press(*_):
+    presses.append(1)
+    if len(presses) == 2:
+        raise KeyboardInterrupt
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+
+for handler in (signal.default_int_handler, on_second_press):
+    signal.signal(signal.SIGINT, handler)
+    try:
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        function(np.float32(1))
+    except KeyboardInterrupt:
+        print("stopped after", len(presses), function(np.float32(3)))
+"""
 
 
-def test_a_cache_that_cannot_be_written(on_c, monkeypatch, tmp_path):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("MODELSPAN_CACHE", str(tmp_path / "file"))
-    with pytest.raises(span.TargetError, match="MODELSPAN_CACHE"):
-        on_c.evaluate(NEGATE)
+def test_ctrl_c_stops_a_run_and_reaches_the_programs_own_handler(on_c):
+    done = subprocess.run([sys.executable, "-c", _ENDLESS], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "stopped after 0 3.0\nstopped after 2 3.0\n", done.stderr
