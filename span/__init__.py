@@ -25,9 +25,10 @@ from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, Tuple
 from span.ir.op import register_op
 from span.ir.spans import Frame, Origin, Span
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType
-from span.ir.visit import ExprMutator, ExprVisitor
+from span.ir.visit import ExprVisitor
 from span.module import Module, Quantization, State, structural_equal, verify_span
 from span.provenance.filler import SpanFiller, set_span
+from span.provenance.mutator import ExprMutator
 
 if TYPE_CHECKING:
     from span import passes

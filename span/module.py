@@ -15,8 +15,10 @@ from span.ir.equal import arrays_identical, exprs_equal
 from span.ir.expr import Constant, Expr, Function
 from span.ir.spans import Absorption
 from span.ir.types import TupleType, Type
-from span.ir.visit import ExprMutator, free_vars, walk
+from span.ir.visit import free_vars, walk
 from span.provenance import search
+from span.provenance.lineage import absorption_table
+from span.provenance.mutator import ExprMutator
 
 _LONGEST_INLINE = 8
 _MOST_LISTED = 10
@@ -81,7 +83,9 @@ class Module:
     def transform(self, mutator: ExprMutator) -> Module:
         """This module after `mutator`. `find` still answers for what the mutator removed."""
         main = mutator.visit(self.main)
-        return self if main is self.main else self.replace(main=main, absorbed=(*self.absorbed, *mutator.absorbed))
+        if main is self.main:
+            return self
+        return self.replace(main=main, absorbed=absorption_table(walk([main]), self.absorbed, mutator.absorbed))
 
     @property
     def inputs(self) -> dict[str, Type]:

@@ -179,6 +179,7 @@ class Builder:
         if self._defer_origins:
             return DeferredSpan(node.name, node, self.next_id())
         origins = node.origins(self.next_id)
+        assert isinstance(origins[0], Origin)
         return Span(origins[0].node, origins)
 
     def declare_state(self, name: str, initial: Array | None, type_: Type | None = None) -> None:

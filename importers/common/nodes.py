@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from span.ir.spans import Frame, Origin, Span
+from span.ir.spans import Frame, Origin, Span, next_span_id
 from span.ir.types import Type
 
 
@@ -31,7 +31,7 @@ class SourceNode:
     frames: tuple[Frame, ...] = ()
     recovered: Sequence[Origin] = ()
 
-    def origins(self, next_id: Callable[[], int]) -> list[Origin]:
+    def origins(self, next_id: Callable[[], int]) -> Sequence[Origin | Span]:
         """Its own origin, then the recovered ones. Asked after its converter has run."""
         own = Origin(self.framework, self.name, self.op_type, self.scope, self.frames, next_id())
         return [own, *numbered(self.recovered, next_id)] if self.recovered else [own]
@@ -52,22 +52,24 @@ class SourceNode:
 class DeferredSpan(Span):
     """A span whose origins are read from its node on first use: most never are, and parsing stacks is slow."""
 
-    __slots__ = ("_id", "_node")
+    __slots__ = ("_node", "_origin_id")
 
-    def __init__(self, source_name: str, node: SourceNode, id: int) -> None:
+    def __init__(self, source_name: str, node: SourceNode, origin_id: int, is_result: bool = True) -> None:
         self.source_name = source_name
+        self.is_result = is_result
+        self.id = next_span_id()
         self._flat = None
         self._node = node
-        self._id = id
+        self._origin_id = origin_id
 
-    def named(self, source_name: str) -> Span:
-        return DeferredSpan(source_name, self._node, self._id)
+    def named(self, source_name: str, *, is_result: bool = True) -> Span:
+        return DeferredSpan(source_name, self._node, self._origin_id, is_result)
 
     def __getattr__(self, name: str) -> Any:
         if name != "parts":
             raise AttributeError(name)
         # Further ids lie in a range of this node's own, so they do not depend on which span is asked first.
-        ids = itertools.chain([self._id], itertools.count((self._id + 1) << 24))
+        ids = itertools.chain([self._origin_id], itertools.count((self._origin_id + 1) << 24))
         self.parts = tuple(self._node.origins(ids.__next__))
         return self.parts
 

@@ -17,7 +17,7 @@ from importers.onnx.model import Model, domain_name, op_name
 from importers.onnx.value_types import declared_type, text
 from span.errors import InvalidModelError
 from span.ir.dtypes import Array
-from span.ir.spans import Origin
+from span.ir.spans import Origin, Span
 from span.ir.types import TensorType, Type
 
 _Attribute = onnx.AttributeProto
@@ -52,7 +52,7 @@ class Node(SourceNode):
         """Whether the node names this optional output."""
         return index < len(self.outputs) and self.outputs[index] != ""
 
-    def origins(self, next_id: Callable[[], int]) -> list[Origin]:
+    def origins(self, next_id: Callable[[], int]) -> list[Origin | Span]:
         shown = self.graph.caller or self
         return provenance.origins(shown.proto, shown.name, self.op_type, self.graph.model, next_id)
 

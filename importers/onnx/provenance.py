@@ -9,8 +9,8 @@ from typing import Any
 from importers.common.stacks import inside_model, parse_traceback
 from importers.onnx.model import Model
 from importers.onnx.value_types import text
-from span.backends.onnx_export.metadata import read_origins
-from span.ir.spans import Frame, Origin
+from span.backends.onnx_export.metadata import read_origins, read_provenance
+from span.ir.spans import Frame, Origin, Span
 
 _NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 _STACK_TRACE = "pkg.torch.onnx.stack_trace"
@@ -19,13 +19,15 @@ _TRACED_FRAME = re.compile(r"^(.+)\((\d{1,9})\): (\S+)$", re.MULTILINE)
 _TENSORFLOW_PRODUCERS = ("tf2onnx", "keras2onnx")
 
 
-def origins(proto: Any, name: str, op_type: str, model: Model, next_id: Callable[[], int]) -> list[Origin]:
+def origins(proto: Any, name: str, op_type: str, model: Model, next_id: Callable[[], int]) -> list[Origin | Span]:
     """The node's own origin, then those that Modelspan's export recorded in it."""
     entries = proto.metadata_props
     metadata = _as_dict(entries) if entries else {}
-    if metadata and (earlier := read_origins(metadata)):
+    earlier, is_result = read_provenance(metadata)
+    if earlier:
         own = Origin("onnx", name, op_type, id=next_id())
-        return [own, *(replace(origin, id=next_id()) for origin in earlier)]
+        earlier = [replace(origin, id=next_id()) for origin in earlier]
+        return [own, *earlier] if is_result else [own, Span(earlier[0].node, earlier, is_result=False)]
     if _NAME_SCOPES in metadata:
         scope = _exported_scope(metadata[_NAME_SCOPES])
     else:

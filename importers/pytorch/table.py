@@ -21,8 +21,8 @@ from importers.common.nodes import SourceNode, Unsupported
 from importers.common.static import static
 from importers.pytorch.dtypes import dtype_of_code
 from importers.pytorch.memory.aliasing import Aliasing
-from importers.pytorch.values import Number, Symbolic, without_symbolic
 from importers.pytorch.nodes import TorchNode
+from importers.pytorch.values import Number, Symbolic, without_symbolic
 from span.errors import ConversionError
 from span.ir.expr import Expr, const
 

@@ -23,7 +23,7 @@ def op_type_of(expr: Expr) -> str:
 
 def is_result(expr: Expr) -> bool:
     """Whether `expr` yields a result of its source node, rather than a part on the way to one."""
-    return expr.span is None or not expr.span.origins or expr.span.source_name == expr.span.origins[0].node
+    return expr.span is None or expr.span.is_result
 
 
 def results_by_node(mod: Module) -> dict[Hashable, Expr]:

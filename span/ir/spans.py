@@ -33,6 +33,7 @@ _LONGEST_SHOWN = 200
 
 # Importers number their origins from zero; these stay clear of them.
 _loose_ids = itertools.count(1 << 52)
+next_span_id = itertools.count().__next__
 
 
 @functools.lru_cache(maxsize=4096)
@@ -100,13 +101,18 @@ class Span:
 
     `origins` may hold other spans, whose origins are then shared rather than copied: fusing a long
     chain one link at a time stays linear.
+
+    `is_result` says that the expression has the value of a result of its `node`, rather than of a
+    part on the way to one. `id` tells a span from an equal one; a rebuilt expression keeps it.
     """
 
-    __slots__ = ("_flat", "parts", "source_name")
+    __slots__ = ("_flat", "id", "is_result", "parts", "source_name")
 
-    def __init__(self, source_name: str, origins: Iterable[Origin | Span] = ()) -> None:
+    def __init__(self, source_name: str, origins: Iterable[Origin | Span] = (), *, is_result: bool = True) -> None:
         self.source_name = source_name
         self.parts = tuple(origins)
+        self.is_result = is_result
+        self.id = next_span_id()
         self._flat: tuple[Origin, ...] | None = None
 
     @property
@@ -119,11 +125,28 @@ class Span:
                 part = pending.pop()
                 if isinstance(part, Origin):
                     found[part] = None
-                elif id(part) not in seen:
-                    seen.add(id(part))
+                elif part.id not in seen:
+                    seen.add(part.id)
                     pending.extend(reversed(part.parts if part._flat is None else part._flat))
             self._flat = tuple(found)
         return self._flat
+
+    @property
+    def node(self) -> Origin | None:
+        """The first origin: the node that the expression computes, or is a part of."""
+        parts = self._own_parts()
+        return parts[0] if parts and isinstance(parts[0], Origin) else next(iter(self.origins), None)
+
+    @property
+    def result_of(self) -> tuple[Origin, ...]:
+        """The nodes whose result the expression is: its `node`, and the earlier model's node that it stands for.
+
+        A node that is known to be only a part of the earlier one holds that in a span which is not a result.
+        """
+        if not self.is_result or self.node is None:
+            return ()
+        earlier = self._own_parts()[1:2]
+        return self.node, *(origin for origin in earlier if isinstance(origin, Origin) and origin.recovered)
 
     @property
     def location(self) -> Frame | None:
@@ -135,9 +158,13 @@ class Span:
         """The scope of the first origin that has one."""
         return next(filter(None, (origin.scope for origin in self.origins)), "")
 
-    def named(self, source_name: str) -> Span:
+    def named(self, source_name: str, *, is_result: bool = True) -> Span:
         """A new span with the same origins."""
-        return Span(source_name, self.parts)
+        return Span(source_name, self.parts, is_result=is_result)
+
+    def step(self) -> Span:
+        """A new span with the same name and origins, for what is made on the way to this one's value."""
+        return Span(self.source_name, (self,), is_result=False)
 
     def describe(self) -> str:
         """One line for an error message: the name, then op type, module and line where known."""
@@ -145,6 +172,13 @@ class Span:
         details = ", ".join(filter(None, [op_type, self.scope and f"module {self.scope}"]))
         text = printable(self.source_name) + (f" ({printable(details)})" if details else "")
         return f"{text} at {self.location}" if self.location else text
+
+    def _own_parts(self) -> tuple[Origin | Span, ...]:
+        """What the span held before anything was fused into it."""
+        parts = self.parts
+        while parts and isinstance(parts[0], Span):
+            parts = parts[0].parts
+        return parts
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Span) and (self.source_name, self.origins) == (other.source_name, other.origins)
@@ -169,18 +203,17 @@ def as_span(source: SpanLike) -> Span:
     return Span(origin.node, (origin,))
 
 
-Relation: TypeAlias = Literal["equal", "related", "intermediate"]
+Relation: TypeAlias = Literal["equal", "related"]
 
 
 class Absorption(NamedTuple):
     """A value with no expression of its own, and the span of the expression that stands for it.
 
-    The survivor is matched by identity. Rebuilding an expression keeps its span object, so an
+    The survivor is matched by its `id`. Rebuilding an expression keeps its span, so an
     entry outlives every rewrite that does not remove the survivor too.
 
     By `relation`, the survivor is "equal" to the absorbed value, or only "related": the value is
-    gone, and this is the nearest. An "intermediate" entry holds one span twice: its expression is
-    not the result that its name promises, but a step on the way to it or the same in another layout.
+    gone, and this is the nearest.
     """
 
     absorbed: Span

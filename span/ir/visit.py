@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import overload
 
 from span.errors import UsageError
-from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While, next_serial
-from span.ir.spans import Absorption, Span
+from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
+from span.ir.spans import Span
 
 
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> list[Expr]:
@@ -41,17 +40,17 @@ def local_exprs(function: Function) -> list[Expr]:
 
 def free_vars(expr: Expr) -> list[Var]:
     """The variables that `expr` uses and no function in it binds, in order of first use."""
-    _require_expr(expr)
+    require_expr(expr)
     everything = walk([expr])
     bound = {param for inner in everything if isinstance(inner, Function) for param in inner.params}
     return [inner for inner in everything if isinstance(inner, Var) and inner not in bound]
 
 
 def inherit_span(result: Expr, span: Span | None, since: int) -> None:
-    """Give `span` to an untagged `result`, and its name and origins to what was made for it."""
+    """Give `span` to an untagged `result`, and make steps of what was made for it."""
     if span is not None:
         for made in walk([result], lambda expr: expr.span is None and expr.serial > since):
-            made.span = span if made is result else Span(span.source_name, (span,))
+            made.span = span if made is result else span.step()
 
 
 def inline(function: Function, args: Iterable[Expr]) -> Expr:
@@ -72,7 +71,7 @@ def _rebuilt(expr: Expr, done: Mapping[Expr, Expr]) -> Expr:
     return expr if operands == expr.operands else expr.with_operands(operands, expr.span)
 
 
-def _require_expr(expr: object) -> None:
+def require_expr(expr: object) -> None:
     if not isinstance(expr, Expr):
         raise UsageError(f'expected an expression, such as mod["main"], got {type(expr).__name__}')
 
@@ -81,7 +80,7 @@ class ExprVisitor:
     """Calls a hook once for each expression, after the hooks of its operands."""
 
     def visit(self, expr: Expr) -> None:
-        _require_expr(expr)
+        require_expr(expr)
         for inner in walk([expr]):
             getattr(self, inner.hook)(inner)
 
@@ -114,67 +113,3 @@ class ExprVisitor:
 
     def visit_apply(self, apply: Apply) -> None:
         self.visit_expr(apply)
-
-
-class ExprMutator:
-    """Rebuilds a graph from the operands up, keeping what is shared shared.
-
-    A hook gets an expression whose operands are already done, and returns its replacement. What a
-    hook makes without a span inherits the span of what it replaces. After `visit`, `absorbed`
-    lists the expressions whose replacement had a span of its own.
-    """
-
-    absorbed: tuple[Absorption, ...] = ()
-
-    @overload
-    def visit(self, expr: Function) -> Function: ...
-    @overload
-    def visit(self, expr: Expr) -> Expr: ...
-    def visit(self, expr: Expr) -> Expr:
-        _require_expr(expr)
-        done: dict[Expr, Expr] = {}
-        absorbed = []
-        for old in walk([expr]):
-            current = _rebuilt(old, done)
-            since = next_serial()
-            new = done[old] = getattr(self, old.hook)(current)
-            if new is current:
-                continue
-            if not isinstance(new, Expr):
-                raise UsageError(f"{type(self).__name__}.{old.hook} must return an expression, not {new!r}")
-            inherit_span(new, old.span, since)
-            if old.span is not None and new.span is not None and new.span is not old.span:
-                absorbed.append(Absorption(old.span, new.span))
-        self.absorbed = tuple(absorbed)
-        return done[expr]
-
-    def visit_expr(self, expr: Expr) -> Expr:
-        """What every hook does unless it is overridden."""
-        return expr
-
-    def visit_var(self, var: Var) -> Expr:
-        return self.visit_expr(var)
-
-    def visit_constant(self, constant: Constant) -> Expr:
-        return self.visit_expr(constant)
-
-    def visit_call(self, call: Call) -> Expr:
-        return self.visit_expr(call)
-
-    def visit_tuple(self, tuple_: Tuple) -> Expr:
-        return self.visit_expr(tuple_)
-
-    def visit_tuple_get_item(self, item: TupleGetItem) -> Expr:
-        return self.visit_expr(item)
-
-    def visit_function(self, function: Function) -> Expr:
-        return self.visit_expr(function)
-
-    def visit_if(self, if_: If) -> Expr:
-        return self.visit_expr(if_)
-
-    def visit_while(self, while_: While) -> Expr:
-        return self.visit_expr(while_)
-
-    def visit_apply(self, apply: Apply) -> Expr:
-        return self.visit_expr(apply)

@@ -70,5 +70,5 @@ def _standing_for(value: Expr, made: Expr) -> Expr:
 
 
 def _echo(span: Span | None) -> Span | None:
-    """An equal span. The table of absorbed nodes goes by identity, and should lead to the computation alone."""
-    return span and Span(span.source_name, (span,))
+    """What carries a value across a region's edge is only a step: the computation stays the result."""
+    return span and span.step()

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from span.errors import UsageError
 from span.ir.dims import UNKNOWN, Dim, DimLike, SymbolicDim, symbols_in
 from span.ir.expr import Constant, Expr, Function, TupleGetItem, Var, next_serial, pack, unpack
-from span.ir.spans import Origin, Span
+from span.ir.spans import Span
 from span.ir.types import TensorType, Type
 from span.ir.visit import inherit_span, local_exprs, substitute, walk
 from span.module import Module, require_module, unique_names
-from span.passes.lineage import Lineage
 from span.passes.weights import Recapturer
+from span.provenance.lineage import absorption_table
 from span.provenance.search import absorbed_spans, find
 from span.support.collector import collector_paused
 
@@ -53,7 +53,7 @@ def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[
     since = next_serial()
     joined = pack(values)
     last = values[-1].span
-    inherit_span(joined, last and Span("outputs", (last,)), since)
+    inherit_span(joined, last and Span("outputs", (last,), is_result=False), since)
     main = Function(params.values(), substitute(joined, dict(params)))
     names = {*(name for name, _ in results), *(param.name for param in main.params)}
     part = Module(
@@ -62,7 +62,7 @@ def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[
         state=mod.state if stateful else {},
         aliases={alias: name for alias, name in mod.aliases.items() if name in names},
         quantization={name: scale for name, scale in mod.quantization.items() if name in names},
-        absorbed=Lineage(mod.absorbed).table(walk([main])),
+        absorbed=absorption_table(walk([main]), mod.absorbed),
     )
     return part.transform(Recapturer()) if any(isinstance(value, Constant) for value in cuts) else part
 
@@ -75,7 +75,6 @@ class _Finder:
         self._exprs = mod.exprs()
         self._absorbed = absorbed_spans(self._exprs, mod.absorbed)
         self._equal = absorbed_spans(self._exprs, [entry for entry in mod.absorbed if entry.relation == "equal"])
-        self._intermediates = {id(entry.survivor) for entry in mod.absorbed if entry.relation == "intermediate"}
         self._inputs = {param.name: param for param in mod.main.params}
         results = _fields(mod.main.body)
         self.outputs = dict(zip(mod.output_names, results, strict=False))
@@ -99,17 +98,34 @@ class _Finder:
             return [self._inputs[real]]
         if real in self.outputs:
             return _fields(self.outputs[real])
-        named = {expr for expr in self._exprs if any(span.source_name == name for span in self._spans(expr))}
-        if named:
-            # A node's constants and helpers bear its name too, and may outlive its result.
-            group = [expr for expr in self._exprs if expr in named or self._has_origin(expr, name)]
-            values = [value for value in self._yielded(group) if value in named]
-            if not values:
-                raise _gone(name, group[-1])
-        else:
-            values = self._yielded(self._mod.find(name))
-            self._refuse_fused(name, values)
+        values = self._named(name) or self._found(name)
         return [field for value in values for field in _fields(value)]
+
+    def _named(self, name: str) -> list[Expr]:
+        """The values of the node, or of the numbered part of a node, that has this very name."""
+        named = {expr for expr in self._exprs if any(_is_value_of(name, span) for span in self._spans(expr))}
+        if not named:
+            return []
+        group = [expr for expr in self._exprs if expr in named or self._has_origin(expr, name)]
+        values = [value for value in self._yielded(group) if value in named]
+        if not values:
+            raise _gone(name, group[-1])
+        return values
+
+    def _found(self, name: str) -> list[Expr]:
+        """The results that leave what `find` gives. It also gives the nearest to a value that is gone."""
+        yielded = self._yielded(self._mod.find(name))
+        whole = {span.node for expr in self._exprs for span in self._spans(expr) if span.is_result} if yielded else ()
+        values = []
+        for value in yielded:
+            results = [Span(span.source_name, span.result_of) for span in self._spans(value) if span.is_result]
+            if find([Var("", value.type, span) for span in results], (), name):
+                values.append(value)
+            elif results or value.span is None or value.span.node not in whole:
+                raise _gone(name, value)
+        if yielded and not values:
+            raise _gone(name, yielded[-1])
+        return values
 
     def _has_origin(self, expr: Expr, node: str) -> bool:
         spans = [*filter(None, [expr.span]), *self._absorbed.get(expr, ())]
@@ -127,8 +143,7 @@ class _Finder:
 
     def _spans(self, expr: Expr) -> list[Span]:
         """Those of the values that `expr` is equal to."""
-        own = [] if expr.span is None or id(expr.span) in self._intermediates else [expr.span]
-        return [*own, *self._equal.get(expr, ())]
+        return [] if expr.span is None else [expr.span, *self._equal.get(expr, ())]
 
     def _yielded(self, found: Sequence[Expr]) -> list[Expr]:
         """Those of `found` that the rest of the module reads, less a node's own constants and bodies."""
@@ -142,13 +157,6 @@ class _Finder:
             return [*sorted(projected, key=lambda item: item.index)]
         return values
 
-    def _refuse_fused(self, name: str, values: Sequence[Expr]) -> None:
-        """`find` gives the nearest to a value that a pass did away with, which is another number."""
-        for value in values:
-            own = [Span(span.source_name, _own_origins(span)) for span in self._spans(value)]
-            if not find([Var("", value.type, span) for span in own], (), name):
-                raise _gone(name, value)
-
 
 def _gone(name: str, nearest: Expr) -> UsageError:
     return UsageError(
@@ -158,9 +166,9 @@ def _gone(name: str, nearest: Expr) -> UsageError:
     )
 
 
-def _own_origins(span: Span) -> list[Origin]:
-    """The node, and the earlier model's node whose value it has. The rest were fused into one of those."""
-    return [*span.origins[:1], *(origin for origin in span.origins[1:2] if origin.recovered)]
+def _is_value_of(name: str, span: Span) -> bool:
+    """A node's name stands for its results alone, though its constants and steps bear it too."""
+    return span.source_name == name and (span.is_result or span.node is None or span.node.node != name)
 
 
 def _fields(value: Expr) -> list[Expr]:

@@ -1,19 +1,18 @@
-"""The driver that every pass runs on. A pass is a rule; the driver carries the provenance."""
+"""The face of the rewrite driver that every pass uses. A pass is a rule; the driver carries the provenance."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from span.errors import SpanError, UsageError
 from span.ir.expr import Expr, Function
 from span.ir.known import concrete
 from span.ir.types import join, may_match
-from span.ir.visit import local_exprs, walk
+from span.ir.visit import local_exprs
 from span.module import Module, require_module
-from span.passes.lineage import Lineage
+from span.provenance.lineage import absorption_table
+from span.provenance.sweep import Sweep, wraps
 from span.support.collector import collector_paused
 
 # What a rule makes is offered to it again. A deeper descent than this means that the rule goes in circles.
@@ -47,67 +46,51 @@ def first_of(*rules: Rule) -> Rule:
     return combined
 
 
-class Rewriter:
-    """One sweep over a module, and what a rule may ask about it.
+class Rewriter(Sweep):
+    """One sweep of a rule over a module, and what the rule may ask about it.
 
     `function` is the function being swept. `original` is the expression on offer as it was before
     its operands were rewritten, so it is the key into an analysis of the module.
     """
 
     def __init__(self, mod: Module, rule: Rule, keep_types: bool) -> None:
+        super().__init__(mod.main)
         self._mod = mod
         self._rule = rule
         self._keep_types = keep_types
-        self._lineage = Lineage(mod.absorbed)
-        self._successors: dict[Expr, Expr] = {}
-        main, *inner = mod.functions.values()
-        self._locals = {function: [*local_exprs(function), function] for function in (*inner, main)}
-        self.function: Function = main
-        self.original: Expr = main
-
-    def uses(self, expr: Expr) -> int:
-        """How many times `expr` is an operand, in the module as it is now."""
-        return self._uses[expr]
+        self.function: Function = mod.main
+        self.original: Expr = mod.main
 
     def run(self) -> Module:
         offered: set[Expr] = set()
-        for function, exprs in self._locals.items():
-            self.function = function
-            pending = [(expr, 0) for expr in reversed(exprs) if expr not in offered]
+        main, *inner = self._mod.functions.values()
+        for self.function in (*inner, main):
+            exprs = [expr for expr in (*local_exprs(self.function), self.function) if expr not in offered]
             offered.update(exprs)
-            while pending:
-                self.original, generation = pending.pop()
-                try:
-                    if generation > _MOST_GENERATIONS:
-                        raise UsageError(f"rewriting {self.original.label} never ends")
-                    made = self._offer(self._rebuilt(self.original))
-                except SpanError as error:
-                    raise error.at(self.original.span) from error.__cause__
-                if made:
-                    pending += [(expr, generation + 1) for expr in reversed(made)]
-        main = self._latest(self._mod.main)
-        if main is self._mod.main:
+            self._offer_all(exprs)
+        if not (exprs := self.finish()):
             return self._mod
-        return self._mod.replace(main=main, absorbed=self._lineage.table(walk([main])))
+        absorbed = absorption_table(exprs, self._mod.absorbed, self.lineage.absorbed)
+        return self._mod.replace(main=exprs[-1], absorbed=absorbed)
 
-    @cached_property
-    def _uses(self) -> Counter[Expr]:
-        """Counted only when first needed, which is before anything has changed."""
-        exprs = {expr for local in self._locals.values() for expr in local}
-        return Counter([self._mod.main, *(operand for expr in exprs for operand in expr.operands)])
+    def latest(self, original: Expr) -> Expr:
+        """A replacement is offered to the rule in turn, so it may have a successor of its own."""
+        while original in self._successors:
+            original = self._successors[original]
+        return original
 
-    def _latest(self, expr: Expr) -> Expr:
-        while expr in self._successors:
-            expr = self._successors[expr]
-        return expr
-
-    def _rebuilt(self, expr: Expr) -> Expr:
-        if self._successors.keys().isdisjoint(expr.operands):
-            return expr
-        rebuilt = expr.with_operands([self._latest(operand) for operand in expr.operands], expr.span)
-        self._successors[expr] = rebuilt
-        self._uses[rebuilt] = self._uses.pop(expr)
-        return rebuilt
+    def _offer_all(self, exprs: Sequence[Expr]) -> None:
+        pending = [(expr, 0) for expr in reversed(exprs)]
+        while pending:
+            self.original, generation = pending.pop()
+            try:
+                if generation > _MOST_GENERATIONS:
+                    raise UsageError(f"rewriting {self.original.label} never ends")
+                made = self._offer(self.rebuilt(self.original))
+            except SpanError as error:
+                raise error.at(self.original.span) from error.__cause__
+            if made:
+                pending += [(expr, generation + 1) for expr in reversed(made)]
 
     def _offer(self, expr: Expr) -> list[Expr]:
         """Put the rule's replacement, if it has one, in the place of `expr`. Returns what it made."""
@@ -118,27 +101,9 @@ class Rewriter:
             raise UsageError(f"a rule returns an expression or None, not {result!r}")
         if self._keep_types and not _says_as_much(result, expr):
             return []
-        uses = self._uses
-        count = uses[expr]
-        made = walk([result], lambda inner: not uses[inner])
-        uses.update(operand for inner in made for operand in inner.operands)
-        if uses[expr] != count:
+        if wraps(self.made_for(result), expr):
             raise UsageError(f"the replacement of {expr.label} uses it; to wrap an expression, use an ExprMutator")
-        uses[result] += uses.pop(expr)
-        self._successors[expr] = result
-        self._lineage.record(result, made, self._release(expr))
-        return made
-
-    def _release(self, expr: Expr) -> list[Expr]:
-        """`expr`, which has no user left, then whatever only it kept alive."""
-        removed = [expr]
-        for user in removed:
-            for operand in user.operands:
-                self._uses[operand] -= 1
-                if not self._uses[operand]:
-                    del self._uses[operand]
-                    removed.append(operand)
-        return removed
+        return self.replace(self.original, expr, result)
 
 
 def _says_as_much(new: Expr, old: Expr) -> bool:

@@ -8,10 +8,11 @@ from span.ir.dtypes import BOOL, INT32, INT64, Array
 from span.ir.expr import Constant, Control, Expr, Function, Var
 from span.ir.types import TensorType
 from span.ir.values import as_value
-from span.ir.visit import ExprMutator, substitute
+from span.ir.visit import substitute
 from span.module import Module, require_module, unique_names
 from span.passes.dead_code import use_constants_directly
 from span.passes.rewriting import rewrite
+from span.provenance.mutator import ExprMutator
 
 
 class Recapturer(ExprMutator):

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from span.ir.expr import Constant, Expr, Function, TupleGetItem, Var
 from span.ir.spans import SpanLike, as_span
-from span.ir.visit import ExprMutator, walk
+from span.ir.visit import walk
+from span.provenance.mutator import ExprMutator
 
 _T = TypeVar("_T")
 
@@ -13,9 +14,9 @@ _T = TypeVar("_T")
 class SpanFiller(ExprMutator):
     """Tags what one source node emitted. It stamps in place, so whatever was shared stays shared.
 
-    The node's results carry its name, as does a call that they are projected from, and so do
-    constants and parameters. The rest are numbered `NAME_PART_0`, `NAME_PART_1`, ..., operands
-    left to right before their users. An expression that has a span keeps it.
+    The node's results, and a call that they are projected from, have `is_result` and carry its name.
+    Constants and parameters carry the name too. The rest are numbered `NAME_PART_0`, `NAME_PART_1`, ...,
+    operands left to right before their users. An expression that has a span keeps it.
     """
 
     def __init__(self, name_or_origin: SpanLike, suffix: str = "_PART_") -> None:
@@ -39,11 +40,11 @@ class SpanFiller(ExprMutator):
         for expr in emitted:
             if expr.span is not None:
                 continue
-            name = self._node.source_name
-            if expr not in named and not isinstance(expr, Constant | Var | Function):
+            name, is_result = self._node.source_name, expr in named
+            if not is_result and not isinstance(expr, Constant | Var | Function):
                 name += f"{self._suffix}{self._parts}"
                 self._parts += 1
-            expr.span = self._node.named(name)
+            expr.span = self._node.named(name, is_result=is_result and self._node.is_result)
 
 
 def set_span(expr_or_several: _T, name_or_origin: SpanLike) -> _T:

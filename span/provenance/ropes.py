@@ -6,9 +6,9 @@ from span.ir.spans import Origin, Span
 
 
 def walk_spans(roots: Iterable[Span], seen: set[int] | None = None) -> list[Span]:
-    """`roots` and the spans that they hold, each object once and after its parts.
+    """`roots` and the spans that they hold, each once and after its parts.
 
-    Spans whose identity is in `seen` are left out, and those that are found are added to it.
+    Spans whose id is in `seen` are left out, and those that are found are added to it.
     """
     seen = set() if seen is None else seen
     order: list[Span] = []
@@ -16,8 +16,8 @@ def walk_spans(roots: Iterable[Span], seen: set[int] | None = None) -> list[Span
     pending: list[Iterable[object]] = [iter(roots)]
     while pending:
         for part in pending[-1]:
-            if isinstance(part, Span) and id(part) not in seen:
-                seen.add(id(part))
+            if isinstance(part, Span) and part.id not in seen:
+                seen.add(part.id)
                 holders.append(part)
                 pending.append(iter(part.parts))
                 break
@@ -35,10 +35,10 @@ class SpanTable:
         self.spans = walk_spans(filter(None, roots))
         origins = dict.fromkeys(origins_held_by(self.spans))
         self.origins = {origin: number for number, origin in enumerate(origins)}
-        self._numbers = {id(span): number for number, span in enumerate(self.spans)}
+        self._numbers = {span.id: number for number, span in enumerate(self.spans)}
 
     def number(self, span: Span) -> int:
-        return self._numbers[id(span)]
+        return self._numbers[span.id]
 
 
 def origins_held_by(spans: Iterable[Span]) -> list[Origin]:

@@ -38,7 +38,7 @@ def find(exprs: Sequence[Expr], absorbed: Sequence[Absorption], query: str) -> l
             return span.source_name == query or any(map(matches, span.origins))
 
         survivors = _survivors((entry.survivor for entry in absorbed if hit(entry.absorbed)), absorbed)
-        return [expr for expr in exprs if expr.span is not None and (id(expr.span) in survivors or hit(expr.span))]
+        return [expr for expr in exprs if expr.span is not None and (expr.span.id in survivors or hit(expr.span))]
 
     return search(named) or search(nested)
 
@@ -47,18 +47,18 @@ def absorbed_spans(exprs: Iterable[Expr], absorbed: Sequence[Absorption]) -> dic
     """For each expression that stands for others, their spans, through any number of rewrites."""
     taken_by: dict[int, list[Span]] = defaultdict(list)
     for entry in absorbed:
-        if entry.relation != "intermediate":
-            taken_by[id(entry.survivor)].append(entry.absorbed)
+        taken_by[entry.survivor.id].append(entry.absorbed)
     table = {}
     for expr in exprs:
-        spans = list(taken_by.get(id(expr.span), ()))
-        seen = {id(expr.span), *map(id, spans)}
+        if expr.span is None or expr.span.id not in taken_by:
+            continue
+        spans = list(taken_by[expr.span.id])
+        seen = {expr.span.id, *(span.id for span in spans)}
         for span in spans:
-            earlier = [inner for inner in taken_by.get(id(span), ()) if id(inner) not in seen]
-            seen.update(map(id, earlier))
+            earlier = [inner for inner in taken_by.get(span.id, ()) if inner.id not in seen]
+            seen.update(inner.id for inner in earlier)
             spans.extend(earlier)
-        if spans:
-            table[expr] = spans
+        table[expr] = spans
     return table
 
 
@@ -67,11 +67,11 @@ def _dotted(origin: Origin) -> str:
 
 
 def _survivors(start: Iterable[Span], absorbed: Sequence[Absorption]) -> set[int]:
-    """The identities of `start`, and of the spans that later absorbed them."""
+    """The ids of `start`, and of the spans that later absorbed them."""
     successors: dict[int, list[int]] = defaultdict(list)
     for entry in absorbed:
-        successors[id(entry.absorbed)].append(id(entry.survivor))
-    pending = list(map(id, start))
+        successors[entry.absorbed.id].append(entry.survivor.id)
+    pending = [span.id for span in start]
     reached: set[int] = set()
     while pending:
         key = pending.pop()

@@ -3,24 +3,20 @@
 import json
 import struct
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import numpy as np
 
 from span.errors import InvalidModelError
 from span.ir.dtypes import Array
+from span.storage.migrations import MIGRATIONS, Manifest
 from span.support.files import read_bytes
-
-Manifest: TypeAlias = dict[str, Any]
 
 # As in PNG, the bytes around the name show a transfer that took the file for text.
 MAGIC = b"\x89SPAN\r\n\x1a"
-VERSION = 1
-# For each earlier version, what turns its manifest into that of the next. Renaming an op or an
-# attribute, or changing what one means, takes a new version and an entry here.
-MIGRATIONS: Mapping[int, Callable[[Manifest], Manifest]] = {}
+VERSION = 2
 
 _HEADER = struct.Struct("<8sIIQQ")  # magic, version, the manifest's CRC-32, its size, the data's size
 _TRAILER = struct.Struct("<I")  # the data's CRC-32

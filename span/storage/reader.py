@@ -15,7 +15,9 @@ from span.ir.op import all_ops
 from span.ir.spans import Absorption, Frame, Origin, Relation, Span
 from span.ir.types import TensorType
 from span.module import Module, Quantization, State
-from span.storage.container import Manifest, damaged, read_container
+from span.provenance.implied import implied_results
+from span.storage.container import damaged, read_container
+from span.storage.migrations import Manifest
 from span.storage.terms import decode_dim, decode_type, decode_value
 from span.support.collector import collector_paused
 from span.support.quoting import printable
@@ -59,7 +61,7 @@ class _Decoder:
         for record in manifest["exprs"]:
             self._exprs.append(self._expr(record))
         absorbed = manifest["absorbed"] if self._with_spans else ()
-        return Module(
+        mod = Module(
             _checked(self._exprs[-1], Function),
             output_names=[_checked(name, str) for name in manifest["outputs"]],
             state={name: self._state(record) for name, record in manifest["state"].items()},
@@ -70,6 +72,19 @@ class _Decoder:
             },
             absorbed=tuple(self._absorption(*record) for record in absorbed),
         )
+        if self._with_spans:
+            results = self._results(mod)
+            for span in self._spans:
+                span.is_result = span.id in results
+        return mod
+
+    def _results(self, mod: Module) -> set[int]:
+        if self._manifest["results"] is None:
+            return implied_results(mod.main, self._spans, mod.absorbed, self._span_ids("intermediates"))
+        return self._span_ids("results")
+
+    def _span_ids(self, key: str) -> set[int]:
+        return {_entry(self._spans, number).id for number in self._manifest[key]}
 
     def _absorption(self, gone: int, kept: int, relation: Relation = "equal") -> Absorption:
         if relation not in get_args(Relation):

@@ -11,7 +11,8 @@ from span.ir.known import concrete
 from span.ir.spans import Frame, Origin, Span
 from span.ir.visit import walk
 from span.module import Module, require_module
-from span.storage.container import Manifest, aligned, write_container
+from span.storage.container import aligned, write_container
+from span.storage.migrations import Manifest
 from span.storage.terms import encode_dim, encode_type, encode_value
 from span.support.collector import collector_paused
 from span.support.files import atomic_write
@@ -73,6 +74,7 @@ class _Encoder:
             },
             "origins": [self._origin(origin) for origin in spans.origins],
             "spans": [[span.source_name, *map(self._part, span.parts)] for span in spans.spans],
+            "results": [number for number, span in enumerate(spans.spans) if span.is_result],
             "absorbed": [[spans.number(gone), spans.number(kept), relation] for gone, kept, relation in mod.absorbed],
         }
         return {**graph, "frames": list(self._frames), "tensors": self._tensors}

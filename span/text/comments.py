@@ -1,14 +1,44 @@
 """Rebuilding spans from the comments of the short text, which hold a name, a line and fused names."""
 
 import re
+from collections.abc import Sequence
 
-from span.ir.expr import Constant, Expr, Var
+from span.ir.expr import Apply, Constant, Expr, Function, Tuple, TupleGetItem, Var
 from span.ir.spans import Frame, Origin, Span
+from span.ir.visit import walk
+from span.provenance.implied import inner_values
 from span.text.tokens import STRING, unquote
 
 _NAME = re.compile(rf"({STRING}|.+?)(?= [@+] |$)")
 _PLACE = re.compile(rf" @ ({STRING}|.+?):(-?[0-9]+)(?= \+ |$)")
+# The short text has no records, so this suffix is all that it keeps of which node a part belongs to.
 _PART = re.compile(r"(?<=.)_PART_[0-9]+$")
+
+
+def results_by_comments(main: Function) -> set[Expr]:
+    """The expressions that a reader of the short text takes for results, unless their lines say otherwise."""
+
+    def node_of(expr: Expr) -> str | None:
+        return None if expr.span is None or isinstance(expr, Function) else _PART.sub("", expr.span.source_name)
+
+    exprs = walk([main])
+    named = {expr for expr in exprs if expr.span and expr.span.source_name == node_of(expr)}
+    return named - inner_values(exprs, node_of) - _region_edges(exprs)
+
+
+def _region_edges(exprs: Sequence[Expr]) -> set[Expr]:
+    """What only carries a value out of a region, and so bears the name of a node inside it."""
+    inside: dict[Expr, set[str]] = {}
+    for expr in exprs:
+        if isinstance(expr, Apply):
+            body = expr.function.body
+            results = body.fields if isinstance(body, Tuple) else [body]
+            inside[expr] = {result.span.source_name for result in results if result.span}
+            if isinstance(body, Tuple):
+                inside[body] = inside[expr]
+        elif isinstance(expr, TupleGetItem) and isinstance(expr.tuple_value, Apply):
+            inside[expr] = inside[expr.tuple_value]
+    return {expr for expr, names in inside.items() if expr.span and expr.span.source_name in names}
 
 
 class CommentReader:
@@ -42,7 +72,7 @@ class CommentReader:
                 if operand.name:
                     operand.span = Span(operand.name, [self._origin_of(operand.name, ())])
                 elif user.span is not None:
-                    operand.span = Span(user.span.origins[0].node, user.span.origins[:1])
+                    operand.span = Span(user.span.origins[0].node, user.span.origins[:1], is_result=False)
 
     def _origin_of(self, node: str, frames: tuple[Frame, ...]) -> Origin:
         if (node, frames) not in self._origins:

@@ -2,7 +2,7 @@
 
 import graphlib
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from span.ir.equal import arrays_identical
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
 from span.ir.known import SYMBOLIC_DTYPES, is_small, known_array
 from span.ir.op import all_ops
-from span.ir.spans import Absorption, Frame, Origin, Relation, Span
+from span.ir.spans import Absorption, Frame, Origin, Span
 from span.ir.types import TensorType, may_match
 from span.module import Module, Quantization, State
+from span.provenance.implied import implied_results
 from span.support.collector import collector_paused
-from span.text.comments import CommentReader
+from span.text.comments import CommentReader, results_by_comments
 from span.text.syntax import is_dtype_name
 from span.text.terms import read_dim, read_literal, read_tensor, read_type, read_value
 from span.text.tokens import END, Tokens
@@ -62,9 +63,12 @@ class _ModuleReader:
         self.params = params
         self.functions: dict[str, Function] = {}
         self.spans: dict[str, Span] = {}
-        self.constants: dict[tuple[str, int], Constant] = {}
+        self.constants: dict[tuple[str, int | None], Constant] = {}
         self.arrays: dict[str, Array] = {}
         self.comments = CommentReader()
+        # By a span's id: whether it is a result, where the text says so.
+        self.roles: dict[int, bool] = {}
+        self._intermediates: set[int] = set()
         self._origins: dict[str, Origin] = {}
         self._starts: dict[str, int] = {}
         self._callees: dict[str, list[str]] = {}
@@ -99,10 +103,26 @@ class _ModuleReader:
                 quantization=self._quantization,
                 absorbed=tuple(self._absorbed),
             )
-        if not self.spans and any(expr.span for expr in mod.exprs()):
+        self._complete_spans(mod)
+        return mod
+
+    def role(self) -> bool | None:
+        """Whether the next word is `result` or `part`; None if it is neither."""
+        return True if self.tokens.accept("result") else False if self.tokens.accept("part") else None
+
+    def _complete_spans(self, mod: Module) -> None:
+        """Add what the text leaves to its reader."""
+        if self.spans:
+            spans = list(self.spans.values())
+            results = implied_results(mod.main, spans, mod.absorbed, self._intermediates)
+        else:
+            spans = [expr.span for expr in mod.exprs() if expr.span]
+            results = {expr.span.id for expr in results_by_comments(mod.main) if expr.span}
+        for span in spans:
+            span.is_result = self.roles.get(span.id, span.id in results)
+        if spans and not self.spans:
             for user in (*mod.exprs(), *mod.functions.values()):
                 self.comments.name_operands(user)
-        return mod
 
     def defined(self, table: Mapping[str, _T], what: str) -> _T:
         if self.tokens.peek() not in table:
@@ -122,10 +142,7 @@ class _ModuleReader:
         elif tokens.peek().startswith(("!", "#")):
             self._definition()
         elif tokens.accept("absorbed"):
-            absorbed = self.defined(self.spans, "a #span")
-            tokens.expect("by")
-            relation = next(filter(tokens.accept, get_args(Relation)), "equal")
-            self._absorbed.append(Absorption(absorbed, self.defined(self.spans, "a #span"), cast(Relation, relation)))
+            self._absorption()
         elif tokens.peek() == "outputs":
             self._output_names = tuple(map(_text, self._record("outputs")["names"]))
         elif tokens.peek() == "alias":
@@ -137,6 +154,17 @@ class _ModuleReader:
             self._quantization[name] = Quantization(**fields)
         else:
             raise tokens.expected("`def`, `state` or a record")
+
+    def _absorption(self) -> None:
+        absorbed = self.defined(self.spans, "a #span")
+        self.tokens.expect("by")
+        word = next(filter(self.tokens.accept, ("equal", "related", "intermediate")), "equal")
+        survivor = self.defined(self.spans, "a #span")
+        if word == "intermediate":
+            # The first release wrote this for a span that is not a result.
+            self._intermediates.add(survivor.id)
+        else:
+            self._absorbed.append(Absorption(absorbed, survivor, "related" if word == "related" else "equal"))
 
     def _skim_function(self) -> None:
         tokens = self.tokens
@@ -166,7 +194,9 @@ class _ModuleReader:
         tokens.expect("(")
         name = tokens.name()
         tokens.accept(",")
-        self.spans[label] = Span(name, tokens.separated(self._span_part, ")"))
+        span = self.spans[label] = Span(name, tokens.separated(self._span_part, ")"))
+        if (role := self.role()) is not None:
+            self.roles[span.id] = role
 
     def _span_part(self) -> Origin | Span:
         if self.tokens.peek().startswith("!"):
@@ -248,12 +278,15 @@ class _FunctionReader:
         with tokens.blamed():
             expr = self._computation()
         span = self._span_reference()
+        role = self._module.role() if tokens.peek(1).startswith("/*") else None
         if tokens.peek().startswith("/*"):
             with tokens.blamed():
                 comment = tokens.take()
                 # In the full text a comment only repeats the records.
                 if span is None and expr.span is None:
                     span = self._module.comments.span(comment)
+                    if role is not None:
+                        self._module.roles[span.id] = role
         if span is not None and expr.span is None:
             if isinstance(expr, Constant):
                 return expr.with_operands((), span)
@@ -335,7 +368,9 @@ class _FunctionReader:
         span = self._span_reference()
         if name is None and span is None:
             return Constant(data)
-        return self._module.constants.setdefault((spelled, id(span)), Constant(data, span, name=name))
+        return self._module.constants.setdefault(
+            (spelled, None if span is None else span.id), Constant(data, span, name=name)
+        )
 
     def _weight(self, name: str, position: int) -> Array:
         arrays, params = self._module.arrays, self._module.params

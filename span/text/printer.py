@@ -8,8 +8,17 @@ from span.ir.visit import local_exprs
 from span.module import Module, State, prints_inline, unique_names
 from span.provenance.ropes import SpanTable
 from span.support.collector import collector_paused
+from span.text.comments import results_by_comments
 from span.text.records import interface_records, provenance_records
-from span.text.syntax import format_attribute, format_known, format_literal, format_name, format_span, format_tensor
+from span.text.syntax import (
+    format_attribute,
+    format_known,
+    format_literal,
+    format_name,
+    format_role,
+    format_span,
+    format_tensor,
+)
 
 
 @collector_paused()
@@ -30,6 +39,7 @@ class Printer:
         self._include_spans = include_spans
         self._full = full
         self._table = span_table(mod) if full and include_spans else None
+        self._implied_results = results_by_comments(mod.main) if include_spans and not full else set()
         self._names: dict[Expr, str] = {function: f"@{format_name(name)}" for name, function in mod.functions.items()}
 
     def lines(self) -> list[tuple[str, Expr | None]]:
@@ -41,7 +51,7 @@ class Printer:
                 lines.append(("", None))
             lines += self._function(function)
         if self._full:
-            provenance = provenance_records(self._table, self._mod.absorbed) if self._table else []
+            provenance = provenance_records(self._table, self._mod) if self._table else []
             lines += [(record, None) for record in ("", *interface_records(self._mod), *provenance)]
         return lines
 
@@ -97,8 +107,11 @@ class Printer:
     def _comment(self, expr: Expr) -> str:
         if not self._include_spans or expr.span is None:
             return ""
-        reference = "" if isinstance(expr, Var | Constant) else self._span_reference(expr)
-        return f"{reference} /* {format_span(expr.span, recovered=self._full)} */"
+        if self._full:
+            note = "" if isinstance(expr, Var | Constant) else self._span_reference(expr)
+        else:
+            note = format_role(expr.span, expr in self._implied_results)
+        return f"{note} /* {format_span(expr.span, recovered=self._full)} */"
 
     def _span_reference(self, expr: Expr) -> str:
         return f" #{self._table.number(expr.span)}" if self._table and expr.span else ""

@@ -1,13 +1,12 @@
 """The records that follow the functions in the full text, each a line."""
 
-from collections.abc import Sequence
-
 from span.ir.attributes import freeze
-from span.ir.spans import Absorption, Origin, Span
+from span.ir.spans import Origin, Span
 from span.module import Module
+from span.provenance.implied import implied_results
 from span.provenance.ropes import SpanTable
 from span.support.quoting import quote
-from span.text.syntax import format_attribute
+from span.text.syntax import format_attribute, format_role
 
 
 def interface_records(mod: Module) -> list[str]:
@@ -18,7 +17,9 @@ def interface_records(mod: Module) -> list[str]:
     ]
 
 
-def provenance_records(table: SpanTable, absorbed: Sequence[Absorption]) -> list[str]:
+def provenance_records(table: SpanTable, mod: Module) -> list[str]:
+    implied = implied_results(mod.main, table.spans, mod.absorbed)
+
     def reference(part: Origin | Span) -> str:
         return f"!{table.origins[part]}" if isinstance(part, Origin) else f"#{table.number(part)}"
 
@@ -26,11 +27,12 @@ def provenance_records(table: SpanTable, absorbed: Sequence[Absorption]) -> list
         *(f"{reference(origin)} = {_origin_record(origin)}" for origin in table.origins),
         *(
             f"{reference(span)} = span({', '.join([quote(span.source_name), *map(reference, span.parts)])})"
+            + format_role(span, span.id in implied)
             for span in table.spans
         ),
         *(
             f"absorbed {reference(gone)} by {'' if relation == 'equal' else relation + ' '}{reference(survivor)}"
-            for gone, survivor, relation in absorbed
+            for gone, survivor, relation in mod.absorbed
         ),
     ]
 

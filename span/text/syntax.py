@@ -37,6 +37,11 @@ def format_span(span: Span, recovered: bool = False) -> str:
     return " + ".join([text, *map(format_comment_text, fused)])
 
 
+def format_role(span: Span, implied: bool) -> str:
+    """`result` or `part`, only where a reader would take the span for the other."""
+    return "" if span.is_result == implied else " result" if span.is_result else " part"
+
+
 def format_literal(data: Array) -> str:
     """A scalar or a vector. Its dtype is written out unless it is float32, int64 or bool."""
     elements = [str(element).lower() for element in data.astype(compute_dtype(data.dtype)).reshape(-1)]

@@ -80,7 +80,7 @@ def test_a_failed_save_leaves_the_old_file(path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "version 2, .* up to version 1; upgrade"),
+        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "version 3, .* up to version 2; upgrade"),
         (lambda data: data[:20], "cut off"),
         (lambda data: data[:-1], "cut off"),
         (lambda data: data + b"\0", "too long"),
@@ -101,8 +101,8 @@ def test_an_op_that_is_not_registered_is_named_with_its_span(path):
 
 
 def test_an_older_manifest_is_migrated(path, monkeypatch):
-    monkeypatch.setattr(container, "VERSION", 2)
-    monkeypatch.setattr(container, "MIGRATIONS", {1: lambda manifest: {**manifest, "outputs": ["renamed"]}})
+    monkeypatch.setattr(container, "VERSION", 3)
+    monkeypatch.setattr(container, "MIGRATIONS", {2: lambda manifest: {**manifest, "outputs": ["renamed"]}})
     assert list(span.load(path).outputs) == ["renamed"]
 
 

@@ -32,8 +32,8 @@ def random_inputs(mod, seed=0, batch=BATCH):
 def source_origins(mod):
     """The origin of every source node that an output or the state is computed from."""
     spans = [expr.span for expr in mod.exprs()]
-    live = set(map(id, spans))
-    spans += [entry.absorbed for entry in mod.absorbed if id(entry.survivor) in live]
+    live = {each.id for each in spans}
+    spans += [entry.absorbed for entry in mod.absorbed if entry.survivor.id in live]
     return list(dict.fromkeys(origin for each in spans for origin in each.origins))
 
 

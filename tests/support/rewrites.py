@@ -38,6 +38,10 @@ def op_names(mod):
     return [expr.op.name for expr in mod.exprs() if isinstance(expr, span.Call)]
 
 
+def result_flags(mod):
+    return [expr.span and expr.span.is_result for expr in mod.exprs()]
+
+
 def check_pass(apply, mod, inputs=None, **tolerance):
     """The module after `apply`, which must keep values, types, spans and every node's place in `find`."""
     inputs = random_inputs(mod) if inputs is None else inputs
@@ -56,6 +60,7 @@ def assert_same_module(actual, expected):
     """Equal in graph, interface, weights' names and every origin and frame."""
     assert span.structural_equal(actual, expected)
     assert [expr.span for expr in actual.exprs()] == [expr.span for expr in expected.exprs()]
+    assert result_flags(actual) == result_flags(expected)
     assert actual.astext(detail="full") == expected.astext(detail="full")
     assert (actual.inputs, actual.outputs) == (expected.inputs, expected.outputs)
     assert (actual.aliases, actual.quantization) == (expected.aliases, expected.quantization)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from importers.common.builder import Builder
-from importers.pytorch.values import Number, Symbolic, as_number
 from importers.pytorch.promotion import Scalar, as_tensor
 from importers.pytorch.table import aten
+from importers.pytorch.values import Number, Symbolic, as_number
 from span import ops
 from span.ir.dtypes import BOOL
 from span.ir.expr import Expr

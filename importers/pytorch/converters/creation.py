@@ -9,9 +9,9 @@ import numpy as np
 
 from importers.common.diagonals import diagonal_offsets
 from importers.pytorch.axes import expanded, flattened, reshaped
-from importers.pytorch.values import Symbolic
 from importers.pytorch.promotion import Scalar, as_tensor, result_type
 from importers.pytorch.table import aten
+from importers.pytorch.values import Symbolic
 from span import ops
 from span.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_integer, kind
 from span.ir.expr import Expr

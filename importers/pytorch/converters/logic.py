@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from importers.pytorch.axes import flattened, on_numbers
 from importers.pytorch.converters.arithmetic import binary_function
-from importers.pytorch.values import Number, Symbolic, as_number
 from importers.pytorch.promotion import Scalar, as_tensor, promoted
 from importers.pytorch.table import aten
+from importers.pytorch.values import Number, Symbolic, as_number
 from span import ops
 from span.ir.dims import provably_different
 from span.ir.dtypes import BOOL, kind

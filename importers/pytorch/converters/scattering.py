@@ -8,9 +8,9 @@ from importers.pytorch.converters import views
 from importers.pytorch.converters.arithmetic import multiply
 from importers.pytorch.converters.indexing import Subscript
 from importers.pytorch.memory.aliasing import put_back
-from importers.pytorch.values import View
 from importers.pytorch.promotion import Scalar, as_tensor
 from importers.pytorch.table import aten
+from importers.pytorch.values import View
 from span import ops
 from span.ir.dtypes import BOOL, INT64, is_float
 from span.ir.expr import Expr

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import importers.pytorch.converters  # noqa: F401 - fills the table
 from importers.common.builder import Builder
 from importers.common.nodes import Unsupported
-from importers.pytorch.memory import aliasing
 from importers.pytorch.evaluation.attributes import Attributes, LaterValues
-from importers.pytorch.values import Dict, Heap, List, Maybe, Number, Symbolic, Tensor, number_expr
+from importers.pytorch.memory import aliasing
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import AtenConverter, Updating, aten
+from importers.pytorch.values import Dict, Heap, List, Maybe, Number, Symbolic, Tensor, number_expr
 from span import ops
 from span.errors import ConversionError
 from span.ir.expr import Expr, next_serial

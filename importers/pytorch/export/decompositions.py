@@ -17,10 +17,10 @@ import numpy as np
 from importers.common.nodes import Unsupported
 from importers.pytorch.dtypes import dtype_of_code
 from importers.pytorch.evaluation.evaluator import Evaluator
-from importers.pytorch.values import List, Symbolic, Tensor, as_number
 from importers.pytorch.export.graph import Graph
 from importers.pytorch.export.interpreter import Interpreter
 from importers.pytorch.nodes import TorchNode
+from importers.pytorch.values import List, Symbolic, Tensor, as_number
 from span import ops
 from span.ir.dims import UNKNOWN
 from span.ir.dtypes import INT64, dtype_name

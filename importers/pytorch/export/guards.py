@@ -9,9 +9,9 @@ from typing import Any
 from importers.common.builder import Builder
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.numbers import calculate
-from importers.pytorch.values import as_number, number_expr
 from importers.pytorch.export.graph import Program, UserInput
 from importers.pytorch.nodes import TorchNode
+from importers.pytorch.values import as_number, number_expr
 from span import ops
 from span.errors import InputError
 from span.ir.dims import UNKNOWN, Dim, SymbolicDim, provably_different

@@ -10,9 +10,9 @@ from importers.common.driver import Outputs
 from importers.common.nodes import Unsupported
 from importers.pytorch.evaluation import control, numbers
 from importers.pytorch.evaluation.evaluator import Evaluator
-from importers.pytorch.values import List, Symbolic, Tensor, as_number
 from importers.pytorch.export.graph import Declared, ExportNode, Graph, Program, Ref, UserInput, Weight
 from importers.pytorch.export.guards import guard_inputs
+from importers.pytorch.values import List, Symbolic, Tensor, as_number
 from span import ops
 from span.errors import ConversionError, InvalidModelError
 from span.ir.dims import UNKNOWN, format_shape, provably_different

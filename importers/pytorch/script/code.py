@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 from importers.common.stacks import inside_model
 from importers.pytorch.dtypes import dtype_named
 from importers.pytorch.nodes import TorchNode
-from span.ir.spans import Frame, Origin
+from span.ir.spans import Frame, Origin, Span
 from span.ir.types import TensorType, Type
 
 _TRACED_FRAME = re.compile(r"^(\S.*)\((\d{1,9})\): (\S+)$", re.MULTILINE)
@@ -130,7 +130,7 @@ class ScriptNode(TorchNode):
         if emitted and not self.scope:
             self.name += f" {self.numbers.setdefault(self.instruction, len(self.numbers))}"
 
-    def origins(self, next_id: Callable[[], int]) -> list[Origin]:
+    def origins(self, next_id: Callable[[], int]) -> Sequence[Origin | Span]:
         self.frames = self.caller.frames(self.instruction)
         return TorchNode.origins(self, next_id)
 

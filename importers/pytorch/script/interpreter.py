@@ -13,10 +13,10 @@ from importers.pytorch.dtypes import to_array
 from importers.pytorch.evaluation import control
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.numbers import calculate
-from importers.pytorch.values import Dict, List, Maybe, Number, Symbolic, Tensor
 from importers.pytorch.script.code import Block, Caller, Instruction, ScriptNode
 from importers.pytorch.script.language import BUILTINS, ON_PLAIN_VALUES
 from importers.pytorch.script.objects import Loader, Object
+from importers.pytorch.values import Dict, List, Maybe, Number, Symbolic, Tensor
 from span import ops
 from span.errors import ConversionError, TypeCheckError
 from span.ir.expr import Expr, const

@@ -12,10 +12,10 @@ from importers.common.driver import Outputs
 from importers.common.nodes import Unsupported
 from importers.pytorch.dtypes import dtype_named
 from importers.pytorch.evaluation.evaluator import Evaluator
-from importers.pytorch.values import Dict, List, Tensor, as_number
 from importers.pytorch.script.code import Block, Caller, ScriptNode
 from importers.pytorch.script.interpreter import Interpreter, Methods, needs_converter
 from importers.pytorch.script.objects import Object
+from importers.pytorch.values import Dict, List, Tensor, as_number
 from span.errors import InputError, InvalidModelError
 from span.ir.expr import Expr
 from span.module import unique_names

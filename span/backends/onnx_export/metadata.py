@@ -3,8 +3,11 @@
 The entry `modelspan.span` holds one JSON object, complete in itself, so that it survives tools that
 move or drop other nodes:
 
-    {"name": source name, "origins": [origin, ...], "absorbed": [origin, ...]}
+    {"name": source name, "part": true, "origins": [origin, ...], "absorbed": [origin, ...]}
     origin: {"framework": ..., "node": ..., "op_type": ..., "scope": ..., "frames": [[file, line, function], ...]}
+
+`part` says that the node does not yield the result of its first origin. The first release did not write it,
+and there a part is told by a name that is not its origin's.
 
 An empty field is left out, and a reader skips fields that it does not know. A change that older
 readers would misread takes a new key. The entry `modelspan.source` is for people, and is never read.
@@ -34,14 +37,22 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.+)")
 
 def read_origins(metadata: Mapping[str, str]) -> list[Origin]:
     """The origins that an export recorded, absorbed ones last. Whatever is damaged is left out."""
+    return read_provenance(metadata)[0]
+
+
+def read_provenance(metadata: Mapping[str, str]) -> tuple[list[Origin], bool]:
+    """As `read_origins`, and whether the node yields the result of the first of them."""
     if SPAN_KEY not in metadata:
-        return []
+        return [], False
     try:
         record = json.loads(metadata[SPAN_KEY])
     except (ValueError, RecursionError):
-        return []
+        return [], False
     entries = [*_list_at(record, "origins"), *_list_at(record, "absorbed")]
-    return [origin for origin in map(_read_origin, entries) if origin is not None]
+    origins = [origin for origin in map(_read_origin, entries) if origin is not None]
+    if not origins:
+        return [], False
+    return origins, not record.get("part", record.get("name", "") != origins[0].node)
 
 
 def _list_at(record: object, key: str) -> list[Any]:
@@ -72,12 +83,14 @@ class SpanWriter:
         self._files: dict[str, str | None] = {}
         self._origins: dict[Origin, Origin] = {}
 
-    def entries(self, span: Span, absorbed: Iterable[Span] = ()) -> dict[str, str]:
+    def entries(self, span: Span, absorbed: Iterable[Span] = (), *, helper: bool = False) -> dict[str, str]:
+        """A `helper` is a node that only helps to compute the value of the span's expression."""
         own = dict.fromkeys(span.origins)
         others = dict.fromkeys(origin for other in absorbed for origin in other.origins if origin not in own)
         saved = Span(span.source_name, map(self._saved, own))
         record = {
             "name": span.source_name,
+            "part": helper or not span.is_result,
             "origins": _records(saved.origins),
             "absorbed": _records(list(map(self._saved, others))),
         }

@@ -32,9 +32,11 @@ def node_names(nodes: Sequence[Node]) -> dict[Node, str]:
         source = node.expr.span.source_name if node.expr.span else ""
         return source if source and node.is_result else f"{source}#{node.op_type}" if source else node.op_type
 
-    # Of several with one source name, the name should go to a node that does the work.
-    ranked = sorted(nodes, key=lambda node: (not node.is_result, node.op_type in _PLUMBING))
-    return {node: names.claim(wanted(node)) for node in ranked}
+    def rank(node: Node) -> tuple[bool, bool, bool]:
+        """Of several with one source name, the name goes to a node that does the work, and then to the result."""
+        return not node.is_result, node.op_type in _PLUMBING, not (node.expr.span and node.expr.span.is_result)
+
+    return {node: names.claim(wanted(node)) for node in sorted(nodes, key=rank)}
 
 
 _PLUMBING = frozenset({"Cast", "DequantizeLinear", "QuantizeLinear", "Reshape", "Transpose"})

@@ -95,11 +95,12 @@ class Serializer:
                 self._names[wire] = self._namespace.claim(f"{name}:{index}" if len(node.outputs) > 1 else name)
             proto.output.append(self._names[wire])
         if node.expr.span is not None:
-            self._annotate(proto, [node.expr.span, *(other for wire in node.outputs for other in wire.spans)])
+            spans = [node.expr.span, *(other for wire in node.outputs for other in wire.spans)]
+            self._annotate(proto, spans, helper=not node.is_result)
 
-    def _annotate(self, proto: Any, spans: Sequence[Span]) -> None:
+    def _annotate(self, proto: Any, spans: Sequence[Span], helper: bool = False) -> None:
         if self._spans is not None and spans:
-            for key, value in self._spans.entries(spans[0], spans[1:]).items():
+            for key, value in self._spans.entries(spans[0], spans[1:], helper=helper).items():
                 proto.metadata_props.add(key=key, value=encodable(value))
 
     def _unsaid(self, wire: Wire, user: Node | None) -> Sequence[Span]:

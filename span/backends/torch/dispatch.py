@@ -22,8 +22,9 @@ from span.ir.known import concrete, is_small
 from span.ir.op import Kernel
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType, Type
 from span.ir.values import Value
-from span.ir.visit import ExprMutator, inline, local_exprs
+from span.ir.visit import inline, local_exprs
 from span.passes.legalization import legalize_function
+from span.provenance.mutator import ExprMutator
 
 _SIGNLESS = """
     add subtract multiply negative bitwise_and bitwise_or bitwise_xor bitwise_not shift_left equal not_equal

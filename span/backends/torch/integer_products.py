@@ -10,8 +10,8 @@ from span import ops
 from span.ir.dims import product
 from span.ir.dtypes import BOOL, FLOAT64, INT64, integer_range, is_integer
 from span.ir.expr import Call, Constant, Expr
-from span.ir.visit import ExprMutator
 from span.ops.shapes import along_axis
+from span.provenance.mutator import ExprMutator
 
 # Short of float64's 53, so that rounding undoes the error of a Winograd or FFT convolution.
 _EXACT_BITS = 44
