@@ -40,5 +40,6 @@ conformance: $(VENV)/converters
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile -m conformance
 
 benchmarks: $(VENV)/converters
-	@for name in import_speed numpy_target onnx_export torch_target c_target explorer profile_attribution planted_faults; do \
+	@for name in import_speed numpy_target onnx_export torch_target c_target explorer profile_attribution planted_faults \
+		precision_faults; do \
 		echo; echo "# $$name"; $(BIN)/python -m benchmarks.$$name || exit 1; done

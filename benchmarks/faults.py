@@ -8,25 +8,25 @@ import numpy as np
 KINDS = ("op", "attribute", "weight")
 
 
-def _families(*families):
+def families(*families):
     return {op: [other for other in family.split() if other != op] for family in families for op in family.split()}
 
 
-def _pick(random, choices):
+def pick(random, choices):
     return choices[random.integers(len(choices))]
 
 
-def _spoiled(random, weight):
+def spoiled(random, weight):
     """One element, one slice or the whole tensor changed, by a little or by a lot."""
     weight = weight.copy()
     size = float(np.abs(weight).max()) or 0.1
     match random.integers(5) if weight.size > 1 else 0:
         case 0:
-            weight.flat[random.integers(weight.size)] += size * _pick(random, [0.05, 0.5, -1.0])
+            weight.flat[random.integers(weight.size)] += size * pick(random, [0.05, 0.5, -1.0])
         case 1:
             weight[random.integers(len(weight))] = 0 if weight.any() else size
         case 2:
-            weight *= _pick(random, [1.01, 1.1, -1.0])
+            weight *= pick(random, [1.01, 1.1, -1.0])
         case 3:
             weight += (random.standard_normal(weight.shape) * size * 0.01).astype(weight.dtype)
         case _:
@@ -34,7 +34,7 @@ def _spoiled(random, weight):
     return weight
 
 
-def _swapped(random, order):
+def swapped(random, order):
     """Two entries of a permutation exchanged."""
     order = list(order)
     first, second = random.choice(len(order), 2, replace=False)
@@ -42,7 +42,7 @@ def _swapped(random, order):
     return order
 
 
-_ONNX_OPS = _families(
+_ONNX_OPS = families(
     "Add Sub Mul Div", "Relu Sigmoid Tanh Abs Neg Sqrt Log Erf", "ReduceMax ReduceMin", "Softmax LogSoftmax"
 ) | {"Gelu": ["Relu"], "PRelu": ["Mul", "Max"]}
 
@@ -59,29 +59,29 @@ def plant_in_onnx(data, kind, random, strip):
         "attribute": lambda node: node.op_type in _ONNX_ATTRIBUTES,
         "weight": lambda node: not weights.keys().isdisjoint(node.input),
     }[kind]
-    index = _pick(random, [index for index, node in enumerate(graph.node) if fits(node)])
+    index = pick(random, [index for index, node in enumerate(graph.node) if fits(node)])
     node = graph.node[index]
     if kind == "op":
         if node.op_type == "Gelu":
             del node.attribute[:]
-        node.op_type = _pick(random, _ONNX_OPS[node.op_type])
+        node.op_type = pick(random, _ONNX_OPS[node.op_type])
     elif kind == "weight":
-        at = _pick(random, [at for at, name in enumerate(node.input) if name in weights])
+        at = pick(random, [at for at, name in enumerate(node.input) if name in weights])
         # A copy, since other nodes may share the weight.
-        spoiled = _spoiled(random, numpy_helper.to_array(weights[node.input[at]]))
+        weight = spoiled(random, numpy_helper.to_array(weights[node.input[at]]))
         node.input[at] += "_"
-        graph.initializer.append(numpy_helper.from_array(spoiled, node.input[at]))
+        graph.initializer.append(numpy_helper.from_array(weight, node.input[at]))
     else:
         attrs = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
         attrs |= _ONNX_ATTRIBUTES[node.op_type](random, attrs)
         del node.attribute[:]
         node.attribute.extend(onnx.helper.make_attribute(name, value) for name, value in attrs.items())
     if strip:
-        _strip_onnx(model)
+        strip_onnx(model)
     return model.SerializeToString(), node.name or f"{node.op_type}_{index}"
 
 
-def _other_window(random, attrs):
+def other_window(random, attrs):
     """The window moved by a place, or spread out with the padding to match."""
     window, dilations = attrs["kernel_shape"], list(attrs["dilations"])
     pads, axis = list(attrs.get("pads", [0] * 2 * len(window))), int(random.integers(len(window)))
@@ -94,16 +94,16 @@ def _other_window(random, attrs):
 
 
 _ONNX_ATTRIBUTES = {
-    "Conv": _other_window,
-    "Pad": lambda random, attrs: {"mode": _pick(random, ["constant", "edge", "reflect"])},
-    "Transpose": lambda random, attrs: {"perm": _swapped(random, attrs["perm"])},
-    "Softmax": lambda random, attrs: {"axis": _pick(random, [-2, 1])},
-    "LayerNormalization": lambda random, attrs: {"epsilon": _pick(random, [1e-3, 1e-2, 0.1])},
+    "Conv": other_window,
+    "Pad": lambda random, attrs: {"mode": pick(random, ["constant", "edge", "reflect"])},
+    "Transpose": lambda random, attrs: {"perm": swapped(random, attrs["perm"])},
+    "Softmax": lambda random, attrs: {"axis": pick(random, [-2, 1])},
+    "LayerNormalization": lambda random, attrs: {"epsilon": pick(random, [1e-3, 1e-2, 0.1])},
     "Gelu": lambda random, attrs: {"approximate": "tanh"},
 }
 
 
-def _strip_onnx(model):
+def strip_onnx(model):
     graph, names = model.graph, {"": ""}
 
     def renamed(name):
@@ -121,7 +121,7 @@ def _strip_onnx(model):
             node.ClearField(field)
 
 
-_TFLITE_OPS = _families("ADD SUB MUL DIV", "LOGISTIC NEG SQRT LOG SQUARE", "REDUCE_MAX REDUCE_MIN SUM") | {
+_TFLITE_OPS = families("ADD SUB MUL DIV", "LOGISTIC NEG SQRT LOG SQUARE", "REDUCE_MAX REDUCE_MIN SUM") | {
     "AVERAGE_POOL_2D": ["MAX_POOL_2D"],
     "SOFTMAX": ["LOG_SOFTMAX"],
 }
@@ -155,10 +155,10 @@ def plant_in_tflite(data, kind, random, strip):
         return [name for name in _TFLITE_ATTRIBUTES if hasattr(operator.builtinOptions, name)]
 
     fits = {"op": lambda operator: op_name(operator) in _TFLITE_OPS, "attribute": attributes, "weight": weights}[kind]
-    index = _pick(random, [index for index, operator in enumerate(graph.operators) if fits(operator)])
+    index = pick(random, [index for index, operator in enumerate(graph.operators) if fits(operator)])
     operator = graph.operators[index]
     if kind == "op":
-        name = _pick(random, _TFLITE_OPS[op_name(operator)])
+        name = pick(random, _TFLITE_OPS[op_name(operator)])
         code = schema.OperatorCodeT()
         code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, name)
         operator.opcodeIndex = len(model.operatorCodes)
@@ -171,18 +171,18 @@ def plant_in_tflite(data, kind, random, strip):
         elif name not in ("MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "SUM"):
             operator.builtinOptionsType, operator.builtinOptions = 0, None
     elif kind == "weight":
-        at = _pick(random, weights(operator))
+        at = pick(random, weights(operator))
         old, tensor, buffer = graph.tensors[operator.inputs[at]], schema.TensorT(), schema.BufferT()
         weight = model.buffers[old.buffer].data.view(np.float32).reshape([] if old.shape is None else old.shape)
-        buffer.data = np.frombuffer(_spoiled(random, weight).tobytes(), np.uint8)
+        buffer.data = np.frombuffer(spoiled(random, weight).tobytes(), np.uint8)
         vars(tensor).update(vars(old), buffer=len(model.buffers))
         operator.inputs = [*operator.inputs[:at], len(graph.tensors), *operator.inputs[at + 1 :]]
         graph.tensors.append(tensor)
         model.buffers.append(buffer)
     else:
-        name = _pick(random, attributes(operator))
+        name = pick(random, attributes(operator))
         others = [value for value in _TFLITE_ATTRIBUTES[name] if value != getattr(operator.builtinOptions, name)]
-        setattr(operator.builtinOptions, name, _pick(random, others))
+        setattr(operator.builtinOptions, name, pick(random, others))
     if strip:
         model.metadata = model.signatureDefs = model.description = None
         for number, tensor in enumerate(graph.tensors):
@@ -193,7 +193,7 @@ def plant_in_tflite(data, kind, random, strip):
     return bytes(builder.Output()), f"location: {index}, output_name: {results}"
 
 
-_TENSORFLOW_OPS = _families("Add Sub Mul Maximum", "Relu Abs Tanh Sigmoid")
+_TENSORFLOW_OPS = families("Add Sub Mul Maximum", "Relu Abs Tanh Sigmoid")
 
 
 def plant_in_graphdef(data, kind, random, strip):
@@ -211,18 +211,18 @@ def plant_in_graphdef(data, kind, random, strip):
         return [at for at, source in sources if source and source.attr["dtype"].type == tf.float32.as_datatype_enum]
 
     fits = {"op": lambda node: node.op in _TENSORFLOW_OPS, "attribute": lambda n: n.op == "Conv2D", "weight": weights}
-    node = _pick(random, list(filter(fits[kind], graph.node)))
+    node = pick(random, list(filter(fits[kind], graph.node)))
     if kind == "op":
-        node.op = _pick(random, _TENSORFLOW_OPS[node.op])
+        node.op = pick(random, _TENSORFLOW_OPS[node.op])
     elif kind == "weight":
-        at = _pick(random, weights(node))
+        at = pick(random, weights(node))
         source, copy = stored(node.input[at]), graph.node.add()
         copy.CopyFrom(source)
         copy.name = node.input[at] = f"{source.name}_"
-        spoiled = _spoiled(random, tf.make_ndarray(source.attr["value"].tensor))
-        copy.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(spoiled))
+        weight = spoiled(random, tf.make_ndarray(source.attr["value"].tensor))
+        copy.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(weight))
     else:
-        node.attr["dilations"].list.i[:] = [1, *_pick(random, [(1, 2), (2, 1), (2, 2), (3, 1)]), 1]
+        node.attr["dilations"].list.i[:] = [1, *pick(random, [(1, 2), (2, 1), (2, 2), (3, 1)]), 1]
     if strip:
         names = {other.name: f"n{number}" for number, other in enumerate(graph.node)}
         for other in graph.node:

@@ -1,23 +1,27 @@
-"""The models that benchmarks measure, built with random weights on first use and kept in build/benchmarks."""
+"""The models that benchmarks measure, built with random weights on first use.
+
+They are kept in build/benchmarks, or in the folder that MODELSPAN_BENCHMARK_CACHE names.
+"""
 
 import functools
+import os
 from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(__file__).parents[1] / "build" / "benchmarks"
+FOLDER = Path(os.environ.get("MODELSPAN_BENCHMARK_CACHE") or Path(__file__).parents[1] / "build" / "benchmarks")
 _MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
 
 
-def cached(suffix):
+def cached(suffix, folder=FOLDER):
     """Turns `write(path, *arguments)` into a function that gives the path, writing the file if it is absent."""
 
     def decorate(write):
         @functools.wraps(write)
         def path_of(*arguments):
-            path = FOLDER / ("_".join([write.__name__, *map(str, arguments)]) + suffix)
+            path = folder / ("_".join([write.__name__, *map(str, arguments)]) + suffix)
             if not path.exists():
-                FOLDER.mkdir(parents=True, exist_ok=True)
+                folder.mkdir(parents=True, exist_ok=True)
                 draft = path.with_stem(f"draft_{path.stem}")
                 write(draft, *arguments)
                 draft.replace(path)
