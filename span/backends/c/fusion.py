@@ -2,27 +2,27 @@
 
 import math
 from collections import Counter, defaultdict
+from typing import TypeGuard
 
+from span.backends.c.ranges import Ranges
 from span.backends.c.views import static_shape
-from span.ir.expr import Call, Expr, Function
+from span.ir.expr import Call, Constant, Expr, Function
 from span.ir.types import TensorType
 from span.ir.visit import local_exprs
+from span.passes.patterns import is_call
 
 # A C compiler's time grows faster than the body of a loop.
 _MOST_STEPS = 256
 
 
-def is_elementwise(expr: Expr) -> bool:
-    return isinstance(expr, Call) and expr.op.elementwise
-
-
 class Fusion:
     """`inner` values are used within one elementwise loop alone, which computes each of their elements once."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, ranges: Ranges) -> None:
         self.exprs = local_exprs(function)
         self.users: dict[Expr, list[Expr]] = defaultdict(list, {function.body: [function]})
         self.inner: set[Expr] = set()
+        self._ranges = ranges
         loop_of: dict[Expr, Expr] = {}
         steps: Counter[Expr] = Counter()
         for expr in reversed(self.exprs):
@@ -31,15 +31,21 @@ class Fusion:
             if len(loops) == 1 and (last := loops.pop()) and steps[last] < _MOST_STEPS and _same_size(expr, last):
                 self.inner.add(expr)
                 loop = last
-            if is_elementwise(expr):
+            if self.is_step(expr):
                 loop_of[expr] = loop
                 steps[loop] += 1
             for operand in expr.operands:
                 self.users[operand].append(expr)
 
+    def is_step(self, expr: Expr) -> TypeGuard[Call]:
+        """Whether it is elementwise. So is a look-up in a constant vector, if no index can be out of range."""
+        if is_call(expr, "gather") and isinstance(table := expr.args[0], Constant) and table.rank == 1:
+            return self._ranges[expr.args[1]].within(-table.data.size, table.data.size - 1)
+        return isinstance(expr, Call) and expr.op.elementwise
+
     def is_last_step(self, expr: Expr) -> bool:
         """Whether the only user is not elementwise, and so may have it written wherever suits it."""
-        return len(self.users[expr]) == 1 and not is_elementwise(self.users[expr][0])
+        return len(self.users[expr]) == 1 and not self.is_step(self.users[expr][0])
 
 
 def _same_size(expr: Expr, other: Expr) -> bool:

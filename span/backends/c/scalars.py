@@ -7,7 +7,7 @@ as it and as `int`, `BITS` its width, `name_T` the name with its suffix, and `na
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 
 import numpy as np
@@ -34,7 +34,7 @@ _CALLED = re.compile(r"\w+(?=\()")
 
 
 def is_scalar_op(call: Call) -> bool:
-    """Whether `compute` can write the call, if C has its dtypes."""
+    """Whether the call can be a step of a formula, if C has its dtypes."""
     name = call.op.name
     if name == "bitcast" and "c" in (call.dtype.kind, call.args[0].dtype.kind):
         return False
@@ -44,13 +44,11 @@ def is_scalar_op(call: Call) -> bool:
     return call.op.elementwise and known
 
 
-def compute(call: Call, operands: Sequence[str]) -> str:
-    source = call.args[-1].dtype
-    if call.op.name == "cast":
-        return converted(operands[0], source, call.dtype)
+def compute(call: Call, operands: Sequence[str], working: DType) -> str:
+    """Any but a cast, on values of the dtype `working`."""
     if call.op.name == "bitcast":
-        return _from_bits(_to_bits(operands[0], source), call.dtype)
-    return _rounded(apply(call.op.name, source, *operands), call.dtype)
+        return _from_bits(_to_bits(operands[0], working), call.dtype)
+    return _rounded(apply(call.op.name, working, *operands), call.dtype)
 
 
 def apply(name: str, dtype: DType, *operands: str) -> str:
@@ -109,8 +107,8 @@ def support_file(name: str) -> str:
     return (resources.files("span.backends.c") / "support" / name).read_text("ascii").strip()
 
 
-def support_for(code: Iterable[str]) -> list[str]:
-    """The definitions of the functions that `code` calls, each after those that it calls itself."""
+def support_for(code: Sequence[str], has_complex_buffers: bool) -> list[str]:
+    """The prelude, and the definitions of the functions that `code` calls, each after those that it calls itself."""
     definitions, needed = _definitions(), {}
 
     def require(text: str, caller: str = "") -> None:
@@ -121,7 +119,10 @@ def support_for(code: Iterable[str]) -> list[str]:
 
     for line in code:
         require(line)
-    return list(needed.values())
+    # The header takes the names `I` and `complex`, and small C libraries lack it.
+    is_complex = has_complex_buffers or any("_Complex" in line for line in code)
+    quads = [support_file("quads.h")] * any("multiply_add_quads(" in line for line in code)
+    return ["#include <complex.h>\n" * is_complex + support_file("prelude.h"), *quads, *needed.values()]
 
 
 @functools.cache

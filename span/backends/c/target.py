@@ -37,7 +37,7 @@ class _CompiledFunction:
         self._failures = program.failures
         self._arena_size = arena.size
         self._results = list(views_in(tuple(results)))
-        self._weights = [_aligned_copy(buffer.data) for buffer in weights if buffer.data is not None]
+        self._weights = [_aligned_copy(buffer.units()) for buffer in weights]
         self._weight_table = _table(self._weights)
         # An arena for each call that runs at the same time as others.
         self._idle_arenas: list[Array] = []
@@ -49,7 +49,7 @@ class _CompiledFunction:
         }
 
         def address(buffer: Buffer) -> str:
-            return f"({storage_type(buffer.dtype)} *){places[buffer]}"
+            return f"({storage_type(buffer.unit)} *){places[buffer]}"
 
         source = join_lines(
             [support_file("interrupts.h"), *program.definitions(), _OPENING, *program.body(address), "}"]

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from span.backends.c.accumulations import Accumulation
 from span.backends.c.element_types import storage_type
 from span.backends.c.emitters.control import copy_all, destinations_for, emit_control, make_value
 from span.backends.c.emitters.table import all_emitters
-from span.backends.c.loops import Accumulation
 from span.backends.c.lowering import Lowering
 from span.backends.c.program import Program
+from span.backends.c.ranges import Ranges
 from span.backends.c.scalars import is_scalar_op
 from span.backends.c.sequences import stack_sequences
 from span.backends.c.views import Buffer, Sizes, Value, View, views_in
@@ -39,19 +40,23 @@ class Translation(NamedTuple):
 
 @collector_paused()
 def translate(mod: Module) -> Translation:
-    main = _legalized(mod).main
-    program = Program()
+    mod = _legalized(mod)
+    main, program = mod.main, Program(Ranges(mod.exprs()))
     arguments = [make_value(param.type, _callers) for param in main.params]
     by_name = {param.name: value for param, value in zip(main.params, arguments, strict=True)}
     outputs = [make_value(type_, _callers) for type_ in _result_types(main.body)[: len(mod.output_names)]]
     results = (*outputs, *(by_name[name] for name in mod.state))
     fields = main.body.fields if isinstance(main.body, Tuple) else [main.body] * len(results)
-    # The state changes only at the very end: the old one is read until then, and a failure leaves it as it was.
+    # A state is not written directly: the old one may still be read, and a failure must leave it as it was.
     direct = zip(fields, outputs, strict=False) if isinstance(main.body, Tuple) or len(results) == 1 else ()
     destinations = {expr: view for field, output in direct for expr, view in _direct(field, output).items()}
     lowering = Lowering(program, _emit, main, destinations)
     users = [field for field, result in zip(fields, results, strict=True) for _ in views_in(result)]
-    copy_all(lowering, views_in(lowering.run(arguments)), views_in(results), users)
+    values = lowering.run(arguments)
+    # The sooner a state takes its next value, the sooner that leaves the arena.
+    with program.early():
+        copy_all(lowering, views_in(values), views_in(results), users)
+    program.finish()
     return Translation(program, arguments, results)
 
 

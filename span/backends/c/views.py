@@ -13,21 +13,46 @@ from span.ir.dtypes import Array, DType
 from span.ir.expr import Expr
 
 Sizes: TypeAlias = tuple[int, ...]
+WORD_BITS = 32
 
 
 @dataclass(eq=False)
 class Buffer:
-    """`size` elements in the arena, in the caller's memory, or among the weights, which have `data`."""
+    """`size` elements in the arena, in the caller's memory, behind a block's local pointer, or among the weights.
+
+    Weights have `data`. With `bits`, they are fields of that width in 32-bit words, the lowest first.
+    """
 
     dtype: DType
     size: int
-    home: Literal["arena", "caller", "weights"]
+    home: Literal["arena", "caller", "local", "weights"]
     data: Array | None = None
     name: str = ""
+    bits: int | None = None
+
+    @property
+    def per_word(self) -> int:
+        return WORD_BITS // self.bits if self.bits else 1
+
+    @property
+    def unit(self) -> DType:
+        """The dtype of the array in memory."""
+        return np.dtype(np.uint32) if self.bits else self.dtype
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return -(-self.size // self.per_word) * self.unit.itemsize
+
+    def units(self) -> Array:
+        """That array, for a weight."""
+        assert self.data is not None
+        flat = np.ascontiguousarray(self.data).reshape(-1)
+        if not self.bits:
+            return flat
+        fields = np.pad(flat.view(np.uint8) & (2**self.bits - 1), (0, -self.size % self.per_word))
+        by_byte = fields.reshape(-1, 8 // self.bits) << np.arange(0, 8, self.bits, dtype=np.uint8)
+        words: Array = np.bitwise_or.reduce(by_byte, axis=1).view("<u4").astype(np.uint32, copy=False)
+        return words
 
 
 @dataclass(frozen=True)
@@ -48,9 +73,9 @@ class View:
         return View(buffer, tuple(shape), tuple(strides))
 
     @staticmethod
-    def of(data: Array, name: str = "") -> View:
+    def of(data: Array, name: str = "", bits: int | None = None) -> View:
         """A view of a new weight."""
-        return View.whole(Buffer(data.dtype, data.size, "weights", data, name), data.shape)
+        return View.whole(Buffer(data.dtype, data.size, "weights", data, name, bits), data.shape)
 
     @property
     def dtype(self) -> DType:
@@ -69,6 +94,17 @@ class View:
     def distinct_shape(self) -> Sizes:
         """The shape before it was broadcast."""
         return tuple(size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def extent(self) -> int:
+        """The elements from its first to its last, if no stride is negative."""
+        return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+
+    def lies_like(self, other: View) -> bool:
+        """Whether it would be the same view, if the two had one buffer."""
+        ours, theirs = (view.broadcast(view.shape) for view in (self, other))
+        is_alike = (self.dtype, self.buffer.size) == (other.dtype, other.buffer.size)
+        return is_alike and replace(ours, buffer=other.buffer) == theirs
 
     def contents(self) -> Array:
         """The elements of a view of a weight, before it was broadcast."""

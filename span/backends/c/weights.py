@@ -32,7 +32,7 @@ class Weights:
         self._names: dict[Buffer, str] = {}
         self._distinct: dict[str, Buffer] = {}
         for buffer in buffers:
-            content = buffer.dtype, hashlib.sha256(_elements(buffer).view(np.uint8).data).digest()
+            content = buffer.unit, hashlib.sha256(_elements(buffer).view(np.uint8).data).digest()
             name = self._names[buffer] = by_content.setdefault(content, f"{prefix}{len(by_content)}")
             self._distinct.setdefault(name, buffer)
 
@@ -43,7 +43,7 @@ class Weights:
         return [f"extern {_declaration(name, buffer)};" for name, buffer in self._distinct.items()]
 
     def definitions(self) -> Iterator[bytes]:
-        if any(_is_string(buffer) and buffer.dtype.itemsize > 1 for buffer in self._distinct.values()):
+        if any(_is_string(buffer) and buffer.unit.itemsize > 1 for buffer in self._distinct.values()):
             yield f"\n{_BYTE_ORDER_CHECK}".encode()
         for name, buffer in self._distinct.items():
             heading = f"{comment(buffer.name)}\n" if buffer.name else ""
@@ -54,19 +54,18 @@ class Weights:
 
 def _is_string(buffer: Buffer) -> bool:
     """C99 has no exact literal for a complex number."""
-    return buffer.size > _MOST_NUMBERS or buffer.dtype.kind == "c"
+    return buffer.size // buffer.per_word > _MOST_NUMBERS or buffer.dtype.kind == "c"
 
 
 def _elements(buffer: Buffer) -> Array:
     """C has no empty arrays."""
-    assert buffer.data is not None
-    return np.ascontiguousarray(buffer.data).reshape(-1) if buffer.size else np.zeros(1, buffer.dtype)
+    return buffer.units() if buffer.size else np.zeros(1, buffer.dtype)
 
 
 def _declaration(name: str, buffer: Buffer) -> str:
-    type_, count = storage_type(buffer.dtype), max(buffer.size, 1)
+    type_, count = storage_type(buffer.unit), max(buffer.nbytes // buffer.unit.itemsize, 1)
     if _is_string(buffer):
-        length = count * buffer.dtype.itemsize + 1
+        length = count * buffer.unit.itemsize + 1
         return f"const union {{ unsigned char bytes[{length}]; {type_} values[{count}]; }} {name}"
     return f"const {type_} {name}[{count}]"
 

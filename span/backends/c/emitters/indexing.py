@@ -19,7 +19,8 @@ def _position(block: Block, call: Call, indices: View, at: Index, axis: int) -> 
     size = static_shape(call.args[0])[axis]
     checked = scalars.apply("position", indices.dtype, block.load(indices, at), str(size))
     position = block.declare("const ptrdiff_t", checked)
-    block.fail_if(f"{position} < 0", f"{call.op.name} got an index out of range for axis {axis}, of size {size}")
+    if not block.ranges[call.args[1]].within(-size, size - 1):
+        block.fail_if(f"{position} < 0", f"{call.op.name} got an index out of range for axis {axis}, of size {size}")
     return position
 
 
@@ -36,17 +37,22 @@ def _element(block: Block, call: Call, indices: View, at: Index, axis: int) -> l
 
 @emits("gather")
 def _gather(lowering: Lowering, call: Call, x: Expr, indices: Expr, *, axis: int) -> View:
-    source, chosen = lowering.view(x), lowering.view(indices)
-    if chosen.buffer.home == "weights" and chosen.size == 1:
-        index, size = chosen.contents().item(), source.shape[axis]
-        if -size <= index < size:
-            lowering.program.remark(call)
-            return source.sliced(axis, range(index % size, index % size + 1)).reshaped(static_shape(call))
-    result = lowering.result(call)
-    with lowering.program.block(call) as block, block.loops(result.shape[: axis + indices.rank]) as outer:
+    chosen, size = lowering.view(indices), static_shape(x)[axis]
+    if chosen.buffer.home == "weights" and chosen.size == 1 and -size <= (index := chosen.contents().item()) < size:
+        source = lowering.view(x)
+        lowering.program.remark(call)
+        return source.sliced(axis, range(index % size, index % size + 1)).reshaped(static_shape(call))
+    # Only the rows that are chosen of a quantised table are dequantised, by blocks if it has them.
+    finer = lowering.unreshaped(x)
+    x = finer if finer.shape[: axis + 1] == x.shape[: axis + 1] else x
+    rows, result = lowering.formula(x), lowering.result(call)
+    lead, row = result.shape[: axis + indices.rank], static_shape(x)[axis + 1 :]
+    with lowering.program.block(call, *rows.steps) as block, block.loops(lead) as outer:
         position = _position(block, call, chosen, outer[axis:], axis)
-        with block.loops(source.shape[axis + 1 :]) as inner:
-            block.store(result, outer + inner, block.load(source, [*outer[:axis], position, *inner]))
+        with block.loops(row) as inner:
+            block.store(
+                result.reshaped(lead + row), outer + inner, rows.value(block, [*outer[:axis], position, *inner])
+            )
     return result
 
 

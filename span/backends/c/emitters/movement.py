@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from span.backends.c.emitters.table import emits
-from span.backends.c.lowering import Lowering, scratch
+from span.backends.c.lowering import RESHAPES, Lowering, scratch
 from span.backends.c.views import View, static_shape
 from span.errors import TargetError
-from span.ir.dtypes import INT32, DType
+from span.ir.dtypes import INT32
 from span.ir.expr import Call, Expr
 from span.ir.known import concrete
 
@@ -37,9 +37,9 @@ def _broadcast_to(lowering: Lowering, call: Call, x: Expr, shape: Expr) -> View:
     return _as_view(lowering, call, lowering.view(x).broadcast(static_shape(call)))
 
 
-@emits("reshape", "squeeze", "expand_dims")
+@emits(*RESHAPES)
 def _reshape(lowering: Lowering, call: Call, x: Expr, *shape: Expr, **axes: Any) -> View:
-    if lowering.is_stored(x) and (view := lowering.view(x).try_reshape(static_shape(call))):
+    if view := lowering.view(x).try_reshape(static_shape(call)):
         return _as_view(lowering, call, view)
     result = lowering.result(call)
     lowering.assign(x, result.reshaped(static_shape(x)), call)
@@ -77,7 +77,7 @@ def _pad(lowering: Lowering, call: Call, x: Expr, before: Expr, after: Expr, *va
     widths = list(zip(*(known_integers(side, "the widths of this padding") for side in (before, after)), strict=True))
     if mode == "constant":
         fill = lowering.view(value[0]) if value else View.of(np.zeros((), x.dtype))
-        return bordered(lowering, call, x, widths, fill, lowering.order(x))
+        return _filled_around(lowering, call, x, widths, fill)
     source = lowering.view(x)
     if not source.size:
         raise TargetError(f"an empty tensor has no {mode} padding")
@@ -93,24 +93,13 @@ def _pad(lowering: Lowering, call: Call, x: Expr, before: Expr, after: Expr, *va
     return result
 
 
-def bordered(
-    lowering: Lowering,
-    user: Call,
-    x: Expr,
-    widths: Sequence[tuple[int, int]],
-    fill: View,
-    order: Sequence[int] | None,
-    *,
-    dtype: DType | None = None,
-    steps: Sequence[int] | None = None,
-) -> View:
-    """A copy of `x` with `fill` around it, and between its elements if they are `steps` apart. Negative widths crop."""
-    axes = list(zip(static_shape(x), widths, steps or [1] * x.rank, strict=True))
-    inside = [range(max(low, 0), max(low, 0) + max((size - 1) * step + 1, 0), step) for size, (low, _), step in axes]
-    shape = [positions.stop + max(high, 0) for positions, (_, high) in zip(inside, widths, strict=True)]
-    whole = interior = kept = scratch(shape, x.dtype if dtype is None else dtype, order)
-    for axis, (low, high) in enumerate(widths):
-        interior = interior.sliced(axis, inside[axis])
+def _filled_around(lowering: Lowering, user: Call, x: Expr, widths: Sequence[tuple[int, int]], fill: View) -> View:
+    """A copy of `x` with `fill` around it. Negative widths crop."""
+    axes = list(zip(static_shape(x), widths, strict=True))
+    shape = [max(low, 0) + size + max(high, 0) for size, (low, high) in axes]
+    whole = interior = kept = scratch(shape, x.dtype, lowering.order(x))
+    for axis, (size, (low, high)) in enumerate(axes):
+        interior = interior.sliced(axis, range(max(low, 0), max(low, 0) + size))
         kept = kept.sliced(axis, range(max(-low, 0), shape[axis] + min(high, 0)))
     if interior.size < whole.size:
         lowering.copy(fill, whole, user)

@@ -1,32 +1,19 @@
 """Matrix products, and what convolutions share with them."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from span.backends.c import scalars
+from span.backends.c.accumulations import Accumulation
 from span.backends.c.emitters.table import emits
-from span.backends.c.loops import Accumulation, Formula, write_formula
+from span.backends.c.formulas import Formula, write_formula
 from span.backends.c.lowering import Lowering, scratch
 from span.backends.c.views import Sizes, View, static_shape
-from span.ir.dtypes import DType, compute_dtype, is_integer
+from span.ir.dtypes import compute_dtype
 from span.ir.expr import Call, Expr
-from span.ir.known import concrete
-from span.passes.patterns import is_call
-
-_INT16 = np.dtype(np.int16)
-
-
-def holding_dtype(x: Expr) -> DType:
-    """A dtype that holds every value of `x`. Bytes less their zero point take 16 bits, whatever their dtype."""
-    source, zero_point = x, None
-    if is_call(x, "subtract") and is_integer(x.dtype):
-        source, zero_point = x.args[0], concrete(x.args[1])
-        if zero_point is None or not (np.abs(zero_point.astype(float)) <= 255).all():
-            return compute_dtype(x.dtype)
-    widened = is_call(source, "cast") and is_integer(source.args[0].dtype) and source.args[0].dtype.itemsize == 1
-    return _INT16 if widened and x.dtype.kind == "i" and x.dtype.itemsize > 2 else compute_dtype(x.dtype)
 
 
 def packed(lowering: Lowering, user: Call, weight: Expr, arrange: Callable[[View], View], reused: bool) -> Formula:
@@ -37,47 +24,66 @@ def packed(lowering: Lowering, user: Call, weight: Expr, arrange: Callable[[View
     """
     formula = lowering.formula(weight).map(arrange)
     if all(view.buffer.home == "weights" for view in formula.views):
-        return formula.map(lambda view: View.of(view.contents(), view.buffer.name).broadcast(view.shape))
+        return formula.map(_rearranged)
     view = formula.views[0]
-    if not reused or (not formula.steps and view.strides[-1] == 1):
+    if not reused or (formula.zero_point is not None and view.strides[-1] == 1):
         return formula
-    copy = scratch(view.shape, holding_dtype(weight))
+    copy = scratch(view.shape, compute_dtype(lowering.program.ranges.in_memory(weight)))
     if copy.size:
         with lowering.program.block(*formula.steps, user, label="pack") as block:
             write_formula(block, formula, copy)
     return Formula.of(copy)
 
 
+def _rearranged(view: View) -> View:
+    """Zero points, each of which serves many weights, are not worth unpacking in the loop."""
+    bits = view.buffer.bits if view.distinct_shape == view.shape else None
+    return View.of(view.contents(), view.buffer.name, bits).broadcast(view.shape)
+
+
 def product(
+    lowering: Lowering,
     call: Call,
     shape: Sizes,
     depth: Sizes,
     operands: Sequence[Formula],
     bias: View | None,
     arrange: Callable[[View], View],
-    order: Sequence[int] | None = None,
 ) -> Accumulation:
-    dtype = compute_dtype(call.dtype)
+    dtype = compute_dtype(lowering.program.ranges.in_variable(call))
     initial = (bias or View.of(np.zeros((), dtype))).broadcast(shape)
     step = functools.partial(scalars.apply, "multiply_add", dtype)
-    return Accumulation(call, shape, depth, operands, initial, step, dtype, arrange, order)
+    return Accumulation(call, shape, depth, operands, initial, step, dtype, arrange)
 
 
 @emits("matmul", "linear")
 def _matmul(lowering: Lowering, call: Call, a: Expr, b: Expr, bias: Expr | None = None) -> Accumulation:
     is_linear = call.op.name == "linear"
-    *a_batch, rows, depth = static_shape(a) if a.rank > 1 else (1, *static_shape(a))
-    b_shape = static_shape(b)[::-1] if is_linear else static_shape(b) if b.rank > 1 else (depth, 1)
-    shape = (*np.broadcast_shapes(tuple(a_batch), b_shape[:-2]), rows, b_shape[-1])
-    joint, rank = (*shape, depth), len(shape)
-    if lowering.is_stored(a):
-        left = lowering.view(a)
-    else:
-        lowering.assign(a, left := scratch(static_shape(a), holding_dtype(a)))
-    left = left.reshaped((*a_batch, rows, depth)).spread([*range(rank - 2 - len(a_batch), rank - 1), rank], joint)
-    right = packed(
-        lowering, call, b, lambda view: view.transposed([1, 0]) if is_linear else view.reshaped(b_shape), rows > 1
-    )
-    right = right.map(lambda view: view.spread([*range(rank - len(b_shape), rank - 2), rank, rank - 1], joint))
+    *a_batch, rows, length = static_shape(a) if a.rank > 1 else (1, *static_shape(a))
+    *b_batch, _, columns = static_shape(b)[::-1] if is_linear else static_shape(b) if b.rank > 1 else (length, 1)
+    shape = (*np.broadcast_shapes(tuple(a_batch), tuple(b_batch)), rows, columns)
+    b, depth = _in_blocks(lowering, b, length, is_linear)
+    rank, joint = len(shape), shape + depth
+    deep = range(rank, len(joint))
+
+    def arrange(view: View) -> View:
+        if is_linear:
+            return view.with_last(0)
+        return view.reshaped((*b_batch, *depth, columns))
+
+    left = lowering.factor(a).map(lambda view: view.reshaped((*a_batch, rows, *depth)))
+    left = left.map(lambda view: view.spread([*range(rank - 2 - len(a_batch), rank - 1), *deep], joint))
+    right = packed(lowering, call, b, arrange, rows > 1)
+    right = right.map(lambda view: view.spread([*range(rank - 2 - len(b_batch), rank - 2), *deep, rank - 1], joint))
     initial = lowering.view(bias) if bias else None
-    return product(call, shape, (depth,), [Formula.of(left), right], initial, lambda view: view.reshaped(shape))
+    return product(lowering, call, shape, depth, [left, right], initial, lambda view: view.reshaped(shape))
+
+
+def _in_blocks(lowering: Lowering, weight: Expr, length: int, is_linear: bool) -> tuple[Expr, Sizes]:
+    """A weight that is dequantised by blocks has an axis for those until its last step, and so has the depth."""
+    source = lowering.unreshaped(weight)
+    if weight.rank == 2 and source.rank == 3:
+        depth = static_shape(source)[1:] if is_linear else static_shape(source)[:2]
+        if math.prod(depth) == length:
+            return source, depth
+    return weight, (length,)

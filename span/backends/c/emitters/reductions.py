@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from span.backends.c import scalars
+from span.backends.c.accumulations import Accumulation
 from span.backends.c.element_types import value_type
 from span.backends.c.emitters.table import emits
-from span.backends.c.loops import LANES, Accumulation, Formula, write_accumulation
+from span.backends.c.formulas import Formula
 from span.backends.c.lowering import Lowering, scratch
+from span.backends.c.tiles import LANES, write_accumulation
 from span.backends.c.views import Value, View, merged, static_shape
 from span.errors import TargetError
 from span.ir.dtypes import FLOAT64, INT64, DType, compute_dtype, is_float
@@ -33,7 +35,8 @@ def identity(combiner: str, dtype: DType) -> View:
 @emits(*_COMBINERS)
 def _reduce(lowering: Lowering, call: Call, x: Expr, *, axes: Sequence[int], keepdims: bool) -> Accumulation:
     combiner, sizes = _COMBINERS[call.op.name], static_shape(x)
-    dtype = FLOAT64 if combiner == "add" and is_float(x.dtype) else compute_dtype(x.dtype)
+    is_real_sum = combiner == "add" and is_float(x.dtype)
+    dtype = FLOAT64 if is_real_sum else compute_dtype(lowering.program.ranges.in_variable(call))
     formula = lowering.formula(x)
     order = lowering.order(x) or range(x.rank)
     kept, reduced = [a for a in order if a not in axes], [a for a in order if a in axes]
@@ -46,15 +49,15 @@ def _reduce(lowering: Lowering, call: Call, x: Expr, *, axes: Sequence[int], kee
 
     stored_order = order if keepdims else [sorted(kept).index(axis) for axis in kept]
     initial = identity(combiner, dtype).broadcast(shape)
-    sums = Accumulation(call, shape, depth, [formula], initial, step, dtype, arrange, stored_order)
-    *outer, run = merged(depth, [view.strides[len(kept) :] for view in formula.views]) or (1,)
-    if math.prod(shape) >= LANES or run < _SHORTEST_SPLIT or run % LANES:
-        return sums
-    return _by_lanes(lowering, sums, (*outer, run // LANES))
+    return _by_lanes(lowering, Accumulation(call, shape, depth, [formula], initial, step, dtype, arrange, stored_order))
 
 
-def _by_lanes(lowering: Lowering, sums: Accumulation, depth: tuple[int, ...]) -> Accumulation:
+def _by_lanes(lowering: Lowering, sums: Accumulation) -> Accumulation:
     """With too few totals to fill a vector, each is first gathered as one for each lane."""
+    *outer, run = merged(sums.depth, [view.strides[len(sums.shape) :] for view in sums.inner_views]) or (1,)
+    if math.prod(sums.shape) >= LANES or run < _SHORTEST_SPLIT or run % LANES:
+        return sums
+    depth = (*outer, run // LANES)
     rank, shape = len(sums.shape), (*sums.shape, LANES)
     perm = [*range(rank), rank + len(depth), *range(rank, rank + len(depth))]
     operand = sums.operands[0].map(lambda view: view.reshaped((*sums.shape, *depth, LANES)).transposed(perm))

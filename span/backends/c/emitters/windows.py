@@ -1,60 +1,83 @@
-"""Convolution and pooling: accumulations over a view that holds every window of a padded copy.
+"""Convolution and pooling: accumulations over a view that holds every window of the input.
 
-Channels are innermost, both in that copy and in the result, whatever layout the ops name.
+Channels are innermost in the result, whatever layout the ops name.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from span.backends.c import scalars
+from span.backends.c.accumulations import Accumulation, Border, inside
+from span.backends.c.blocks import offset_of, plus
 from span.backends.c.element_types import value_type
-from span.backends.c.emitters.movement import bordered
-from span.backends.c.emitters.products import holding_dtype, packed, product
+from span.backends.c.emitters.products import packed, product
 from span.backends.c.emitters.reductions import beats, identity
 from span.backends.c.emitters.table import emits
-from span.backends.c.loops import Accumulation, Formula
-from span.backends.c.lowering import Lowering
-from span.backends.c.views import Sizes, View, static_shape
+from span.backends.c.formulas import Formula
+from span.backends.c.lowering import Lowering, scratch
+from span.backends.c.views import Buffer, Sizes, View, static_shape
 from span.ir.dtypes import INT64, compute_dtype
 from span.ir.expr import Call, Expr
 from span.ops.windows import Window
 
-
-def _channels_last(rank: int, already: bool) -> list[int]:
-    return list(range(rank)) if already else [0, *range(2, rank), 1]
-
-
-def _windows(view: View, window: Window, outputs: Sequence[int]) -> View:
-    """From padded (batch, *spatial, channels) to (batch, *outputs, channels, *taps)."""
-    batch, *spatial, channel = view.strides
-    moves = [stride * step for stride, step in zip(spatial, window.strides, strict=True)]
-    taps = [stride * step for stride, step in zip(spatial, window.dilations, strict=True)]
-    shape = (view.shape[0], *outputs, view.shape[-1], *window.size)
-    return replace(view, shape=shape, strides=(batch, *moves, channel, *taps))
+# What a view of positions is a view of.
+_PLACES = Buffer(INT64, 0, "local")
 
 
-def _patches(
-    lowering: Lowering, call: Call, window: Window, fill: View, spacing: Sequence[int] | None = None
-) -> tuple[View, list[int]]:
-    """The windows of the call's first operand, whose elements are first put `spacing` apart, and the order of axes."""
+class _Windows(NamedTuple):
+    """`data` has the axes (batch, *outputs, channels, *taps). `order` takes the op's layout to channels last."""
+
+    data: Formula
+    borders: Sequence[Border]
+    order: Sequence[int]
+
+    @property
+    def shape(self) -> Sizes:
+        return self.data.views[0].shape
+
+    def map(self, change: Callable[[View], View]) -> "_Windows":
+        return _Windows(self.data.map(change), [border.map(change) for border in self.borders], self.order)
+
+
+def _windows(lowering: Lowering, call: Call, window: Window, spacing: Sequence[int] | None = None) -> _Windows:
+    """Those of the call's first operand, whose elements are first put `spacing` apart."""
     x = call.args[0]
-    order = _channels_last(x.rank, call.attrs["channels_last"])
+    order = list(range(x.rank)) if call.attrs["channels_last"] else [0, *range(2, x.rank), 1]
+    data = lowering.factor(x, order).map(lambda view: view.transposed(order))
     sizes, outputs = ([static_shape(each)[axis] for axis in order[1:-1]] for each in (x, call))
-    widths, steps = [(0, 0)] * x.rank, [1] * x.rank
-    for at, (axis, (low, _)) in enumerate(zip(order[1:-1], window.pads(sizes), strict=True)):
-        steps[axis] = spacing[at] if spacing else 1
-        reach = (outputs[at] - 1) * window.strides[at] + window.extents[at]
-        widths[axis] = low, max(reach - low - max((sizes[at] - 1) * steps[axis] + 1, 0), 0)
-    as_it_is = lowering.is_stored(x) and not any(map(any, widths)) and max(steps) == 1
-    dtype = holding_dtype(x) if call.op.name.startswith("conv") else x.dtype
-    source = (
-        lowering.view(x) if as_it_is else bordered(lowering, call, x, widths, fill, order, dtype=dtype, steps=steps)
-    )
-    return _windows(source.transposed(order), window, outputs), order
+    if data.views[0].buffer.bits or (any(map(any, window.pads(sizes))) and _has_planes(data.views[0])):
+        lowering.copy(data.views[0], copy := scratch(data.views[0].shape, data.views[0].dtype), call)
+        data = data.with_first(copy)
+    windows, borders = _slid(data.views[0], window, outputs, spacing or [1] * len(sizes))
+    # The only other leaf is a zero point.
+    data = data.map(lambda view: replace(view, shape=windows.shape, strides=(0,) * len(windows.shape)))
+    return _Windows(data.with_first(windows), borders, order)
+
+
+def _has_planes(image: View) -> bool:
+    """Whether its channels lie apart, so that a tile could not read a short row of zeros in their place."""
+    return image.shape[-1] > 1 and image.strides[-1] != 1
+
+
+def _slid(image: View, window: Window, outputs: Sequence[int], spacing: Sequence[int]) -> tuple[View, list[Border]]:
+    """From (batch, *spatial, channels) to (batch, *outputs, channels, *taps)."""
+    count, (batch, *sizes, channels) = len(outputs), image.shape
+    shape = (batch, *outputs, channels, *window.size)
+    strides, offset, borders = np.zeros(len(shape), np.int64), image.offset, []
+    strides[0], strides[1 + count] = image.strides[0], image.strides[-1]
+    for at, (low, _) in enumerate(window.pads(sizes)):
+        steps = np.zeros_like(strides)
+        steps[1 + at], steps[2 + count + at] = window.strides[at], window.dilations[at]
+        position = View(_PLACES, shape, tuple(steps.tolist()), -low).broadcast(shape)
+        if low > 0 or position.extent - low > sizes[at] or spacing[at] > 1:
+            borders.append(Border(position, sizes[at], image.strides[1 + at], spacing[at]))
+        else:
+            strides, offset = strides + steps * image.strides[1 + at], offset - low * image.strides[1 + at]
+    return View(image.buffer, shape, tuple(strides.tolist()), offset), borders
 
 
 @emits("conv", "conv_transpose")
@@ -68,26 +91,29 @@ def _conv(
         padding = [(extent - 1 - low, 0) for extent, (low, _) in zip(window.extents, window.padding, strict=True)]
         window, spacing = Window(taps, [1] * len(taps), padding, window.dilations), window.strides
     inputs, features = (first // groups, second) if spacing else (second, first // groups)
-    patches, order = _patches(lowering, call, window, identity("add", x.dtype), spacing)
+    windows = _windows(lowering, call, window, spacing)
     count = len(taps)
-    lead = patches.shape[: 1 + count]
+    lead = windows.shape[: 1 + count]
     shape, depth = (*lead, groups, features), (*taps, inputs)
     lead_axes, tap_axes, input_axis = range(1 + count), range(3 + count, 3 + 2 * count), 3 + 2 * count
-    patches = patches.reshaped((*lead, groups, inputs, *taps))
-    patches = patches.spread([*lead_axes, 1 + count, input_axis, *tap_axes], shape + depth)
+    windows = windows.map(lambda view: view.reshaped((*lead, groups, inputs, *taps)))
+    windows = windows.map(lambda view: view.spread([*lead_axes, 1 + count, input_axis, *tap_axes], shape + depth))
 
-    def arrange(view: View) -> View:
+    def arrange_filters(view: View) -> View:
         """To (*taps, inputs, groups, features)."""
         for axis in range(2, 2 + count) if spacing else ():
             view = view.sliced(axis, range(view.shape[axis])[::-1])
         view = view.reshaped((groups, first // groups, second, *taps))
         return view.transposed([*range(3, 3 + count), *((1, 0, 2) if spacing else (2, 0, 1))])
 
-    filters = packed(lowering, call, weight, arrange, reused=True)
+    def arrange(view: View) -> View:
+        return view.transposed(windows.order).reshaped(shape)
+
+    filters = packed(lowering, call, weight, arrange_filters, reused=True)
     filters = filters.map(lambda view: view.spread([*tap_axes, input_axis, 1 + count, 2 + count], shape + depth))
     initial = lowering.view(bias).reshaped((groups, features)) if bias else None
-    operands = [Formula.of(patches), filters]
-    return product(call, shape, depth, operands, initial, lambda view: view.transposed(order).reshaped(shape), order)
+    sums = product(lowering, call, shape, depth, [windows.data, filters], initial, arrange)
+    return replace(sums, order=windows.order, borders=windows.borders)
 
 
 def _pooling_window(attrs: Any) -> Window:
@@ -97,11 +123,11 @@ def _pooling_window(attrs: Any) -> Window:
 @emits("max_pool", "avg_pool")
 def _pool(lowering: Lowering, call: Call, x: Expr, **attrs: Any) -> Accumulation:
     combiner, dtype = "add" if call.op.name == "avg_pool" else "maximum", compute_dtype(x.dtype)
-    patches, order = _patches(lowering, call, _pooling_window(attrs), identity(combiner, x.dtype))
-    shape, depth = patches.shape[: x.rank], patches.shape[x.rank :]
+    data, borders, order = windows = _windows(lowering, call, _pooling_window(attrs))
+    shape, depth = windows.shape[: x.rank], windows.shape[x.rank :]
     initial, step = identity(combiner, dtype).broadcast(shape), functools.partial(scalars.apply, combiner, dtype)
     sums = Accumulation(
-        call, shape, depth, [Formula.of(patches)], initial, step, dtype, lambda view: view.transposed(order), order
+        call, shape, depth, [data], initial, step, dtype, lambda view: view.transposed(order), order, borders=borders
     )
     if combiner == "maximum":
         return sums
@@ -129,16 +155,20 @@ def _counts(spatial: Sizes, attrs: Any) -> Any:
 @emits("argmax_pool")
 def _argmax_pool(lowering: Lowering, call: Call, x: Expr, **attrs: Any) -> View:
     window = _pooling_window(attrs)
-    patches, order = _patches(lowering, call, window, identity("maximum", x.dtype))
-    spatial, shape = [static_shape(x)[axis] for axis in order[1:-1]], patches.shape[: x.rank]
-    numbers = window.padded(np.arange(np.prod(spatial), dtype=INT64).reshape(1, *spatial, 1), 1, -1)
-    positions = _windows(View.of(numbers), window, shape[1:-1]).broadcast(patches.shape)
+    data, borders, order = windows = _windows(lowering, call, window)
+    source, shape = data.views[0], windows.shape[: x.rank]
+    plane = View.whole(_PLACES, [1, *(static_shape(x)[axis] for axis in order[1:-1]), 1])
+    plane = plane.broadcast([static_shape(x)[axis] for axis in order])
+    numbers, numbered = _slid(plane, window, shape[1:-1], [1] * len(window.size))
     result = lowering.result(call, order)
     with lowering.program.block(call) as block, block.loops(shape) as index:
         found, best = block.declare("int64_t", "-1"), block.declare(value_type(x.dtype), "0")
-        with block.loops(window.size) as tap:
-            position, value = (block.let(view.dtype, block.load(view, index + tap)) for view in (positions, patches))
-            with block.braces(f"if ({position} >= 0 && ({found} < 0 || {beats(call, value, best)}))"):
-                block.line(f"{found} = {position}, {best} = {value};")
+        with block.loops(window.size) as tap, inside(block, borders, index + tap) as beyond:
+            start = block.pointer(source.dtype, f"&{block.element(source, index + tap, beyond=beyond)}")
+            here = replace(source, buffer=start, strides=(0,) * len(source.shape), offset=0)
+            value = block.let(x.dtype, data.with_first(here).value(block, index + tap))
+            number = plus(offset_of(numbers, index + tap), *(b.locate(block, index + tap)[1] for b in numbered))
+            with block.braces(f"if ({found} < 0 || {beats(call, value, best)})"):
+                block.line(f"{found} = {number}, {best} = {value};")
         block.store(result.transposed(order), index, found)
     return result

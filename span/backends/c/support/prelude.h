@@ -16,6 +16,16 @@
 #define BLOCK static
 #endif
 
+/* Whether products are tiled for vector registers. The results are the same either way. */
+#ifndef MODELSPAN_VECTORS
+#if defined(__SSE2__) || defined(_M_X64) || defined(__ARM_NEON) || defined(_M_ARM64) || defined(__ARM_FEATURE_MVE) \
+    || defined(__ALTIVEC__) || defined(__riscv_vector) || defined(__wasm_simd128__)
+#define MODELSPAN_VECTORS 1
+#else
+#define MODELSPAN_VECTORS 0
+#endif
+#endif
+
 /* GCC vectorises a short loop well only if it has not unrolled it first. */
 #if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 8
 #define LANES _Pragma("GCC unroll 1")

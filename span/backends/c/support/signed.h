@@ -28,5 +28,8 @@ static inline ptrdiff_t position_T(T index, int64_t size)
     return index < -size || index >= size ? -1 : (ptrdiff_t)(index < 0 ? index + size : index);
 }
 
-/* One of four bytes in a word, the lowest first. */
-static inline int32_t byte_T(uint32_t word, ptrdiff_t number) { return (int32_t)(word << (24 - 8 * number)) >> 24; }
+/* One of the fields of a word, the lowest first. */
+static inline int32_t field_T(uint32_t word, ptrdiff_t number, int bits)
+{
+    return (int32_t)(word << (32 - bits - bits * number)) >> (32 - bits);
+}

@@ -19,5 +19,8 @@ static inline T power_T(T a, T b) { return natural_power_T(a, b); }
 /* An index out of range gives -1. */
 static inline ptrdiff_t position_T(T index, uint64_t size) { return index >= size ? -1 : (ptrdiff_t)index; }
 
-/* One of four bytes in a word, the lowest first. */
-static inline int32_t byte_T(uint32_t word, ptrdiff_t number) { return (int32_t)(word >> 8 * number & 255); }
+/* One of the fields of a word, the lowest first. */
+static inline int32_t field_T(uint32_t word, ptrdiff_t number, int bits)
+{
+    return (int32_t)(word >> bits * number & ((1u << bits) - 1));
+}
