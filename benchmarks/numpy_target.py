@@ -8,7 +8,7 @@ from benchmarks.fresh import measure, row
 
 INPUTS = """
 import span
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 mod = span.load({path!r})
 inputs = complete_inputs(mod)
 """

@@ -13,7 +13,7 @@ import numpy as np
 import span
 from benchmarks import models
 from benchmarks.fresh import row
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 
 WARM_UP, CALLS = 3, 30
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import span
 from benchmarks import faults, models
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 from tests.support.shared_models import FOLDER
 
 # A fault changes the output if it moves an element by more than this share of the largest.

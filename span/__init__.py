@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from span import passes
     from span.backends.c.export import to_c
     from span.backends.onnx_export.export import to_onnx
+    from span.data.preprocessing import Preprocessing
     from span.debug.comparison import compare
     from span.debug.numerics import check_numerics
     from span.debug.profiling import profile
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
 # Imported when first used, which keeps `import span` quick.
 _LAZY = {
     "ParseError": "span.text.tokens",
+    "Preprocessing": "span.data.preprocessing",
     "bind_params_by_name": "span.passes.weights",
     "check_numerics": "span.debug.numerics",
     "compare": "span.debug.comparison",
@@ -88,6 +90,7 @@ __all__ = [
     "OptionalType",
     "Origin",
     "ParseError",
+    "Preprocessing",
     "Quantization",
     "SequenceType",
     "Span",

@@ -1,6 +1,8 @@
 """The options that commands share."""
 
 import functools
+import operator
+import os
 import runpy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +14,12 @@ import click
 import span
 from span.backends.targets import target_names
 from span.cli.output import progress
-from span.cli.typed_values import parse_shape, parse_value, split_assignment
+from span.cli.typed_values import parse_numbers, parse_shape, parse_value, split_assignment
+from span.data.files import KINDS
+from span.data.given import Given, is_file_name, read_inputs
+from span.data.pictures import Picture
+from span.data.preprocessing import Preprocessing
+from span.data.sounds import Sound
 from span.errors import SpanError, UsageError
 from span.ir.op import all_ops
 
@@ -21,6 +28,12 @@ _Command: TypeAlias = Callable[..., None]
 model_argument = click.argument("model", type=click.Path(path_type=Path))
 target_option = click.option("--target", default="numpy", show_default=True, help="What runs the model.")
 device_option = click.option("--device", default="cpu", show_default=True, help="cpu, or cuda for the torch target.")
+data_option = click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Many samples: a .npz, .npy, picture or .wav file for each.",
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +70,7 @@ def importer_options(command: _Command) -> _Command:
         keywords = {
             "shape": _by_name(given.pop("shape"), "--shape", "input=1,3,224,224", parse_shape),
             "dtype": _by_name(given.pop("dtype"), "--dtype", "input=float32", str.lower),
-            "constants": _by_name(given.pop("constant"), "--constant", "keep_prob=1.0", parse_value),
+            "constants": _by_name(given.pop("constant"), "--constant", "keep_prob=1.0", _parse_constant),
             "outputs": list(given.pop("outputs")),
             "custom_convert_map": {op: fn for path in given.pop("plugin") for op, fn in _load_plugin(path).items()},
             **{name: given.pop(name) for name in ("signature", "kernels", "unsupported", "trust")},
@@ -68,15 +81,46 @@ def importer_options(command: _Command) -> _Command:
 
 
 def input_options(command: _Command) -> _Command:
-    """Adds `--input` and `--seed`, and passes `inputs` (only those given, by name) and `seed`."""
+    """Adds the options for one sample, and passes `inputs` (a `Given`), `preprocessing` and `seed`."""
 
-    @click.option("--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="An input's value, or its file.")
+    @click.option(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="[NAME=]FILE",
+        help="An input: a .npy, picture or .wav file, or NAME=VALUE. A .npz file gives several by name.",
+    )
+    @click.option("--scale", metavar="X", help="Multiplies a picture (by default 1/255) or a sound (1).")
+    @click.option("--mean", metavar="X[,Y,Z]", help="Is then subtracted, for all channels or for each.")
+    @click.option("--std", metavar="X[,Y,Z]", help="Then divides, for all channels or for each.")
+    @click.option("--bgr", is_flag=True, help="Put a picture's blue channel first.")
+    @click.option("--sample-rate", type=click.IntRange(min=1), metavar="HZ", help="Resample a sound.")
     @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For inputs not given.")
     @functools.wraps(command)
-    def with_options(inputs: Sequence[str], **given: Any) -> None:
-        command(inputs=_by_name(inputs, "--input", "image=image.npy", parse_value), **given)
+    def with_options(inputs: Sequence[str], bgr: bool, sample_rate: int | None, **given: Any) -> None:
+        texts = {name: given.pop(name) for name in ("scale", "mean", "std")}
+        numbers = {name: parse_numbers(text, f"--{name}") for name, text in texts.items() if text is not None}
+        plain: dict[str, Any] = {name: each if each[1:] else each[0] for name, each in numbers.items()}
+        preprocessing = Preprocessing(**plain, bgr=bgr, sample_rate=sample_rate)
+        sample = functools.reduce(operator.or_, map(_read_input, inputs), Given())
+        command(inputs=sample, preprocessing=preprocessing, **given)
 
     return with_options
+
+
+def _read_input(text: str) -> Given:
+    if "=" not in text or os.path.isfile(text):
+        if not is_file_name(text) and not os.path.exists(text):
+            raise UsageError(f"--input takes {KINDS}, or a name and a value as in --input rate=16000, not {text!r}")
+        return read_inputs(Path(text))
+    name, value = split_assignment(text, "--input", "image=image.npy")
+    return Given(named={name: parse_value(value, name)})
+
+
+def _parse_constant(text: str) -> Any:
+    if isinstance(value := parse_value(text), Picture | Sound):
+        raise UsageError(f"--constant takes a value or a .npy file, and {text!r} is neither")
+    return value
 
 
 def _by_name(texts: Sequence[str], option: str, example: str, parse: Callable[[str], Any]) -> dict[str, Any]:

@@ -1,16 +1,16 @@
 """How commands write: colour on a terminal and plain text in a pipe, tables, JSON and progress."""
 
-import contextlib
 import json
 import math
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import click
 
 from span.ir.spans import Origin, Span
+from span.support.progress import progress as progress
 from span.support.quoting import printable
 
 FINDING = 1
@@ -35,19 +35,6 @@ def echo_table(header: Sequence[str], rows: Sequence[Sequence[object]], right: C
 def echo_json(report: object) -> None:
     """Strict JSON. Spans and origins become objects, and numbers that JSON lacks become strings."""
     click.echo(json.dumps(_plain(report), indent=2))
-
-
-@contextlib.contextmanager
-def progress(message: str) -> Iterator[None]:
-    """A spinner during long work, if there is a terminal to show it."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(stderr=True).status(Text(printable(message))):
-        yield
 
 
 def _plain(value: Any) -> Any:

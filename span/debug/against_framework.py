@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 from span.debug.encodings import dequantized
 from span.debug.interfaces import joined
 from span.debug.measures import INCOMPARABLE, Errors, Fingerprint, errors, fingerprint, is_numeric, mismatch

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from span.backends.executor import name_inputs
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 from span.debug.encodings import dequantized, quantized
 from span.debug.layouts import Layout, Probe, reshaped, squeezed, transpositions
 from span.debug.measures import errors, is_numeric

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 from span.debug.calls import run_whole_calls
 from span.debug.measures import is_numeric
 from span.debug.nodes import is_result, node_of, op_type_of

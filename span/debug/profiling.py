@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from span.analysis.costs import estimated_cost, observed_cost
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 from span.debug.calls import run_whole_calls
 from span.debug.nodes import fixed_exprs, is_result, node_of, op_type_of, results_by_node
 from span.debug.timing import Timed, timed_run

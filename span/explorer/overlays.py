@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from span.analysis.costs import estimated_cost
-from span.backends.samples import choose_sizes
+from span.data.sizes import choose_sizes
 from span.debug.nodes import node_of, results_by_node
 from span.debug.numerics import Numerics
 from span.debug.profiling import Profile

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from span.analysis.costs import estimated_cost
-from span.backends.samples import choose_sizes
+from span.data.sizes import choose_sizes
 from span.errors import UsageError, counted
 from span.ir.dims import Dim
 from span.ir.expr import Call, Constant, Control, Expr, Function, TupleGetItem

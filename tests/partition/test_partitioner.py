@@ -3,7 +3,7 @@ import pytest
 
 import span
 from span import ops
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 from span.partition import Accelerator, partition_for, require
 from tests.support.importing import assert_every_line_has_a_span, op_names, source_names
 from tests.support.matching import assert_matches, sample

@@ -5,7 +5,7 @@ import pytest
 
 import span
 from span import ops, var
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 from span.ops.control import check, opaque
 from span.partition.tensorrt import RULE_SETS
 from tests.support.matching import assert_matches, sample

@@ -17,6 +17,8 @@ from span.cli.output import FINDING, echo_json, echo_table, json_option, progres
 from span.cli.pages import Page, page_options
 from span.cli.places import described, line_of, name_of, without_empty_columns
 from span.cli.typed_values import split_assignment
+from span.data.given import Given
+from span.data.preprocessing import Preprocessing
 from span.errors import counted
 from span.support.quoting import printable
 
@@ -39,7 +41,8 @@ _RANKED = 10
 def command(
     model: Path,
     other: Path | None,
-    inputs: dict[str, Any],
+    inputs: Given,
+    preprocessing: Preprocessing,
     seed: int,
     pairs: Sequence[str],
     tolerance: float | None,
@@ -50,10 +53,9 @@ def command(
 ) -> None:
     """Find where a model first differs from another, or its import from its own framework."""
     by_hand = dict(split_assignment(text, "--pair", "input=pixel_values") for text in pairs)
+    given = list(inputs.positional) or dict(inputs.named) or None
     with progress("comparing"):
-        report = span.compare(
-            model, other, inputs or None, pairs=by_hand, tolerance=tolerance, seed=seed, **importing.keywords
-        )
+        report = span.compare(model, other, given, pairs=by_hand, tolerance=tolerance, seed=seed, **importing.keywords)
     page.write(report.mod, model, overlays=[report])
     if as_json:
         echo_json(_as_json(report))

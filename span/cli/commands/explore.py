@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -10,6 +9,9 @@ import span
 from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
 from span.cli.output import progress
 from span.cli.pages import Page, page_options
+from span.data.given import Given
+from span.data.preprocessing import Preprocessing
+from span.data.samples import fit_inputs
 
 
 @click.command("explore")
@@ -30,7 +32,8 @@ def command(
     profile: bool,
     numerics: bool,
     tensorrt: bool,
-    inputs: dict[str, Any],
+    inputs: Given,
+    preprocessing: Preprocessing,
     seed: int,
     target: str,
     device: str,
@@ -39,11 +42,12 @@ def command(
     """Write a page that shows a model's modules, source, IR and graph side by side."""
     # Unsupported ops are among the things to look at, so by default they do not stop the import.
     imported = importing.load(model, unsupported=importing.keywords.get("unsupported", "opaque"))
+    values = fit_inputs(imported, inputs, preprocessing).values
     with progress("analysing"):
         mod = span.optimize(imported) if optimize else imported
         overlays = [
-            *([span.profile(mod, inputs, target, device, seed=seed)] if profile else []),
-            *([span.check_numerics(mod, inputs, "float16", seed=seed)] if numerics else []),
+            *([span.profile(mod, values, target, device, seed=seed)] if profile else []),
+            *([span.check_numerics(mod, values, "float16", seed=seed)] if numerics else []),
             *([span.partition_for_tensorrt(mod)] if tensorrt else []),
         ]
     page = replace(page, path=page.path or Path(f"{model.resolve().stem}.html"))

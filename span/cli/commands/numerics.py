@@ -15,6 +15,9 @@ from span.cli.options import Importing, importer_options, input_options, model_a
 from span.cli.output import FINDING, echo_json, echo_table, json_option, progress
 from span.cli.pages import Page, page_options
 from span.cli.places import described, line_of, name_of, without_empty_columns
+from span.data.given import Given
+from span.data.preprocessing import Preprocessing
+from span.data.samples import samples
 from span.errors import counted
 
 if TYPE_CHECKING:
@@ -46,7 +49,8 @@ def _bare_dtype_is_precision(command: Callable[..., None]) -> Callable[..., None
 def command(
     model: Path,
     precision: str | None,
-    inputs: dict[str, Any],
+    inputs: Given,
+    preprocessing: Preprocessing,
     seed: int,
     as_json: bool,
     page: Page,
@@ -54,8 +58,9 @@ def command(
 ) -> None:
     """Find the first NaN or Inf, and what would overflow or underflow in a narrower float."""
     mod = importing.load(model)
+    [sample] = samples(mod, inputs, None, preprocessing, seed)
     with progress("running"):
-        report = span.check_numerics(mod, inputs, precision, seed=seed)
+        report = span.check_numerics(mod, sample.values, precision, seed=seed)
     page.write(mod, model, overlays=[report])
     if as_json:
         findings = list(map(_as_json, report.findings))

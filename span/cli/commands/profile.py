@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,6 +14,9 @@ from span.cli.options import Importing, device_option, importer_options, input_o
 from span.cli.output import echo_json, echo_table, json_option, progress
 from span.cli.pages import Page, page_options
 from span.cli.places import line_of, name_of, without_empty_columns
+from span.data.given import Given
+from span.data.preprocessing import Preprocessing
+from span.data.samples import samples
 from span.support.files import atomic_write
 
 if TYPE_CHECKING:
@@ -40,7 +43,8 @@ def command(
     top: int,
     runs: int,
     trace: Path | None,
-    inputs: dict[str, Any],
+    inputs: Given,
+    preprocessing: Preprocessing,
     seed: int,
     target: str,
     device: str,
@@ -50,8 +54,9 @@ def command(
 ) -> None:
     """Show where time, arithmetic and memory go, by node, module or line."""
     mod = importing.load(model)
+    [sample] = samples(mod, inputs, None, preprocessing, seed)
     with progress(f"profiling on {target}"):
-        report = span.profile(mod, inputs, target, device, runs=runs, seed=seed)
+        report = span.profile(mod, sample.values, target, device, runs=runs, seed=seed)
     if trace is not None:
         with atomic_write(trace) as file:
             file.write(json.dumps(report.chrome_trace()).encode())

@@ -9,9 +9,11 @@ import click
 import numpy as np
 
 import span
-from span.backends.samples import complete_inputs
 from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
 from span.cli.output import echo_json, echo_table, json_option, progress
+from span.data.given import Given
+from span.data.preprocessing import Preprocessing
+from span.data.samples import samples
 from span.errors import UsageError, counted
 from span.ir.dims import format_shape
 from span.ir.dtypes import STRING, Array, compute_dtype, dtype_name, kind
@@ -30,7 +32,8 @@ from span.support.files import atomic_write
 @importer_options
 def command(
     model: Path,
-    inputs: dict[str, Any],
+    inputs: Given,
+    preprocessing: Preprocessing,
     seed: int,
     target: str,
     device: str,
@@ -40,7 +43,8 @@ def command(
 ) -> None:
     """Run a model once, on seeded inputs where none are given."""
     mod = importing.load(model)
-    values = complete_inputs(mod, inputs, seed)
+    [sample] = samples(mod, inputs, None, preprocessing, seed)
+    values = sample.values
     with progress("running"):
         outputs = dict(_arrays(dict(zip(mod.outputs, span.run(mod, values, target, device), strict=True))))
     if destination is not None:
@@ -50,7 +54,7 @@ def command(
         "outputs": [_summary(*e) for e in outputs.items()],
     }
     if as_json:
-        echo_json(report)
+        echo_json({**report, "notes": sample.notes})
         return
     rows = [
         [
@@ -64,6 +68,8 @@ def command(
         for row in summaries
     ]
     echo_table(["", "name", "shape", "dtype", "min", "mean", "max"], rows, right=(4, 5, 6))
+    for note in sample.notes:
+        click.echo(note)
 
 
 def _arrays(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:

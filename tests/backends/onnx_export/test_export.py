@@ -12,8 +12,8 @@ from span.backends.onnx_export import model as exported_model
 from span.backends.onnx_export.export import write_onnx
 from span.backends.onnx_export.metadata import SPAN_KEY
 from span.backends.onnx_export.operators import NEWEST_OPSET
-from span.backends.samples import complete_inputs
 from span.cli.commands.export import command
+from span.data.generation import complete_inputs
 from span.ir.expr import unpack
 from span.ops.control import opaque
 from tests.support import odd_modules

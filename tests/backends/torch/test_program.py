@@ -5,7 +5,7 @@ import pytest
 
 import span
 from span import ops
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 from span.ir.dtypes import as_dtype
 from span.ops.control import after, check
 from tests.support.like_numpy import module_of

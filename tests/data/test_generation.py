@@ -2,7 +2,7 @@ import numpy as np
 
 import span
 from span import ops
-from span.backends.samples import complete_inputs
+from span.data.generation import complete_inputs
 
 
 def test_token_ids_stay_inside_their_table_and_masks_are_ones():
