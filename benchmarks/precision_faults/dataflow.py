@@ -14,10 +14,10 @@ class Node(NamedTuple):
 
 
 class Dataflow:
-    """Nodes are known by their index, and come in the order in which they run."""
+    """Nodes are known by their index, and come in the order in which they run. `parts` maps helpers to their layer."""
 
-    def __init__(self, nodes, inputs):
-        self.nodes = nodes
+    def __init__(self, nodes, inputs, parts=()):
+        self.nodes, self._parts = nodes, dict(parts)
         self.producer = {tensor: index for index, node in enumerate(nodes) for tensor in node.outputs}
         self._readers = defaultdict(list)
         self.varying = set(inputs)
@@ -42,7 +42,7 @@ class Dataflow:
     def _producing_layer(self, index):
         node = self.nodes[index]
         if node.role == "layer":
-            return index
+            return self._parts.get(index, index)
         source = self.producer.get(next((tensor for tensor in node.inputs if tensor in self.varying), None))
         return index if source is None else self._producing_layer(source)
 

@@ -114,13 +114,11 @@ class OnnxFile:
         return found
 
     def _dataflow(self):
-        nodes = []
-        for index, node in enumerate(self.graph.node):
-            role, inputs = _ROLES.get(node.op_type, "layer"), list(node.input)
-            if index in self.rescaling:
-                role, inputs = "quantize", list(self.graph.node[self.rescaling[index]].output)
-            nodes.append(Node(node.name or f"{node.op_type}_{index}", role, inputs, list(node.output)))
-        return Dataflow(nodes, [value.name for value in self.graph.input])
+        nodes = [
+            Node(node.name or f"{node.op_type}_{i}", _ROLES.get(node.op_type, "layer"), [*node.input], [*node.output])
+            for i, node in enumerate(self.graph.node)
+        ]
+        return Dataflow(nodes, [value.name for value in self.graph.input], self.rescaling)
 
     def names(self):
         return [node.name for node in self._dataflow().nodes]
@@ -157,7 +155,7 @@ class OnnxFile:
         return [
             (index, at)
             for index, node in enumerate(self.graph.node)
-            if self.flow.varies(index) or index in self.rescaling or node.op_type == "DequantizeLinear"
+            if self.flow.varies(index) or node.op_type == "DequantizeLinear"
             for at in positions(index, node)
             if at < len(node.input) and node.input[at] in self.stored
         ]
