@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from span import ops
 from span.backends.executor import create_executor, run
+from span.backends.exporters import register_exporter
 from span.backends.targets import register_target
+from span.boundary.format import Format, Source, Spelling
+from span.boundary.recording import KernelTime, Recording
 from span.errors import (
     ConversionError,
     ExecutionError,
@@ -20,7 +23,7 @@ from span.errors import (
     UnsupportedOpError,
     UsageError,
 )
-from span.formats import Format, load
+from span.formats import load
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While, const, var
 from span.ir.op import register_op
 from span.ir.spans import Frame, Origin, Span
@@ -29,6 +32,8 @@ from span.ir.visit import ExprVisitor
 from span.module import Module, Quantization, State, structural_equal, verify_span
 from span.provenance.filler import SpanFiller, set_span
 from span.provenance.mutator import ExprMutator
+from span.runtimes.table import register_runtime
+from span.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from span import passes
@@ -37,7 +42,7 @@ if TYPE_CHECKING:
     from span.data.preprocessing import Preprocessing
     from span.debug.comparison import compare
     from span.debug.numerics import check_numerics
-    from span.debug.profiling import profile
+    from span.debug.profile.profiling import profile
     from span.explorer.page import explore
     from span.partition.tensorrt import partition_for_tensorrt
     from span.passes.extraction import extract
@@ -61,13 +66,11 @@ _LAZY = {
     "optimize": "span.passes.pipeline",
     "parse": "span.text.parser",
     "partition_for_tensorrt": "span.partition.tensorrt",
-    "profile": "span.debug.profiling",
+    "profile": "span.debug.profile.profiling",
     "save": "span.storage.writer",
     "to_c": "span.backends.c.export",
     "to_onnx": "span.backends.onnx_export.export",
 }
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Apply",
@@ -84,6 +87,7 @@ __all__ = [
     "If",
     "InputError",
     "InvalidModelError",
+    "KernelTime",
     "MissingDependencyError",
     "MissingSpanError",
     "Module",
@@ -92,10 +96,13 @@ __all__ = [
     "ParseError",
     "Preprocessing",
     "Quantization",
+    "Recording",
     "SequenceType",
+    "Source",
     "Span",
     "SpanError",
     "SpanFiller",
+    "Spelling",
     "State",
     "TargetError",
     "TensorType",
@@ -122,7 +129,9 @@ __all__ = [
     "partition_for_tensorrt",
     "passes",
     "profile",
+    "register_exporter",
     "register_op",
+    "register_runtime",
     "register_target",
     "run",
     "save",

@@ -43,11 +43,25 @@ class InputError(UsageError):
 
 
 class MissingShapeError(InputError):
-    """The model does not give the rank of the input called `name`."""
+    """The model does not give the rank of the input called `name`, and perhaps not its dtype either."""
 
-    def __init__(self, message: str, name: str = "") -> None:
+    def __init__(self, message: str, name: str = "", *, has_dtype: bool = True) -> None:
         super().__init__(message)
         self.name = name
+        self.has_dtype = has_dtype
+
+
+class OptionError(InputError):
+    """The model has no use for an importer's `option`, or has nothing of the `name` that it holds."""
+
+    def __init__(self, message: str, option: str = "", name: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option
+        self.name = name
+
+
+class NotRunnableError(UsageError):
+    """A runtime cannot be asked to run the model in this way, which says nothing against the file."""
 
 
 class InvalidModelError(SpanError):
@@ -72,6 +86,10 @@ class TargetError(SpanError):
 
 class ExecutionError(SpanError):
     """A model failed while it ran."""
+
+
+class RefusalError(ExecutionError):
+    """A framework or a runtime failed to open or to run the user's own model."""
 
 
 class MissingSpanError(SpanError):

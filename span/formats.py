@@ -1,43 +1,35 @@
-"""The table of model formats, and `load`. Telling a file's format imports no framework."""
+"""The table of model formats, and `load`. It is the only file of `span` that names an importer."""
 
-import importlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from span.boundary.format import Format, Source
 from span.errors import InvalidModelError, UsageError
 from span.ir.dims import DimLike
 from span.ir.dtypes import DTypeLike
 from span.module import Module
 from span.support.collector import collector_paused
 from span.support.file_kinds import what_it_is
+from span.support.files import read_head
 from span.support.plugins import plugin_formats
 
-_HEAD_BYTES = 1 << 16
-
-# Modules that hold a `FORMAT`. Formats with a magic number come before those told by their structure.
-_BUILT_IN = (
-    "span.storage.format",
-    "importers.tflite.format",
-    "importers.pytorch.format",
-    "importers.onnx.format",
-    "importers.tensorflow.format",
-)
+# For each module that `load` returned: its file, when that was last written, its format and its options.
+_loaded: weakref.WeakKeyDictionary[Module, tuple[Path, int, Format, Mapping[str, Any]]] = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Format:
-    """A kind of model file. A package adds one through the entry point group `span.importers`.
+def all_formats() -> Iterator[Format]:
+    """Those with a magic number come before those told by their structure. None of them imports its framework yet."""
+    from importers.onnx.format import FORMAT as ONNX
+    from importers.pytorch.format import FORMAT as PYTORCH
+    from importers.tensorflow.format import FORMAT as TENSORFLOW
+    from importers.tflite.format import FORMAT as TFLITE
+    from span.storage.format import FORMAT as SPAN
 
-    `matches(path, head)` gets the file's first bytes, or none for a folder. `load(path, **options)`
-    returns a Module; it is passed `shape`, `dtype` and `outputs` only where the caller gave them.
-    """
-
-    name: str
-    matches: Callable[[Path, bytes], bool]
-    load: Callable[..., Module]
+    yield from (SPAN, TFLITE, PYTORCH, ONNX, TENSORFLOW)
+    yield from plugin_formats()
 
 
 def load(
@@ -53,29 +45,38 @@ def load(
     `options` are the importers' keywords.
     """
     format_ = detect_format(path)
-    chosen = {name: value for name, value in {"shape": shape, "dtype": dtype, "outputs": outputs}.items() if value}
+    options |= {name: value for name, value in {"shape": shape, "dtype": dtype, "outputs": outputs}.items() if value}
     with collector_paused():
-        return format_.load(Path(path), **chosen, **options)
+        mod = format_.load(Path(path), **options)
+    _loaded[mod] = Path(path).absolute(), os.stat(path).st_mtime_ns, format_, options
+    return mod
+
+
+def source_of(mod: Module) -> Source:
+    """The module with the file that it was loaded from, if that is still as it was."""
+    if mod in _loaded:
+        path, written, format_, options = _loaded[mod]
+        if path.exists() and path.stat().st_mtime_ns == written:
+            return Source(path, format_, mod, options)
+    return Source(None, None, mod)
 
 
 def detect_format(path: str | os.PathLike[str]) -> Format:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a model, got {type(path).__name__}; the importers take live objects")
     path = Path(path)
-    try:
-        if path.is_dir():
-            head = b""
-        else:
-            with path.open("rb") as file:
-                head = file.read(_HEAD_BYTES)
-    except OSError as error:
-        raise InvalidModelError(f"cannot open {path}: {error.strerror}") from error
-    for format_ in _formats():
+    head = read_head(path)
+    for format_ in all_formats():
         if format_.matches(path, head):
             return format_
     raise InvalidModelError(f"{path} {what_it_is(path, head)}")
 
 
-def _formats() -> Iterator[Format]:
-    yield from (importlib.import_module(module).FORMAT for module in _BUILT_IN)
-    yield from plugin_formats()
+def format_of(model: object) -> Format:
+    """The format of a path or of a framework's own object."""
+    if isinstance(model, str | os.PathLike):
+        return detect_format(model)
+    for format_ in all_formats():
+        if format_.recognizes(model):
+            return format_
+    raise UsageError(f"expected a model's path, a framework's model or a Module, got {type(model).__name__}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from importers.common.options import ImportOptions
-from span.errors import InputError, MissingShapeError, TypeCheckError
+from span.errors import InputError, MissingShapeError, OptionError, TypeCheckError
 from span.ir.dims import UNKNOWN, Dim, DimLike, as_dim, format_shape, symbol
 from span.ir.dtypes import FLOAT32, DType, DTypeLike, as_dtype
 from span.ir.expr import Constant, Var, const
@@ -52,6 +52,7 @@ class Inputs:
                 f"the model does not give the rank of its input {name!r}. State its own sizes, written as in "
                 f"--shape {name}=1,224,224,3 or shape={{{name!r}: (1, 224, 224, 3)}}",
                 name,
+                has_dtype=element is not None,
             )
         self._symbols.update(map(str, dims))
         named = [self._fresh_symbol(name, axis) if dim is UNKNOWN else dim for axis, dim in enumerate(dims)]
@@ -67,7 +68,8 @@ class Inputs:
         for option in ("shape", "dtype", "constants"):
             for key in getattr(self._options, option):
                 if key not in self._names and key not in self.aliases:
-                    raise InputError(f"{option} names {key!r}, but the inputs are {', '.join(map(repr, self._names))}")
+                    listed = ", ".join(map(repr, self._names))
+                    raise OptionError(f"{option} names {key!r}, but the inputs are {listed}", option, key)
 
     def _declare(self, name: str, aliases: Sequence[str]) -> None:
         if name in self._names:

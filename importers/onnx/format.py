@@ -1,37 +1,54 @@
-"""Telling an ONNX file by its content."""
+"""ONNX's entry in the table of formats."""
 
 from pathlib import Path
 from typing import Any
 
-from importers.common.wire import BYTES, VARINT, CutOff, fields
-from span.formats import Format
+from importers.onnx.detection import is_onnx
+from span.boundary.format import SHARED_OPTIONS, Format, Source, SourceNames, Spelling
+from span.boundary.recording import Session
 from span.module import Module
+from span.runtimes.onnxruntime_profile import unfused
 
-_IR_VERSION, _PRODUCER, _MODEL_VERSION, _GRAPH = 1, 2, 5, 7
-
-
-def _matches(path: Path, head: bytes) -> bool:
-    """ONNX has no magic number, so the first fields must be those of a ModelProto."""
-    seen = set()
-    try:
-        for number, wire_type, *_ in fields(memoryview(head), 0, len(head)):
-            if wire_type != (VARINT if number in (_IR_VERSION, _MODEL_VERSION) else BYTES) or not number:
-                return False
-            if number == _GRAPH and _IR_VERSION in seen:
-                return True
-            seen.add(number)
-    except CutOff:
-        pass
-    except ValueError:
-        return False
-    # A SavedModel also starts with a number and a string, but has nothing after them.
-    return head[:1] == bytes([_IR_VERSION << 3]) and bool(seen - {_IR_VERSION, _PRODUCER})
+# How onnxruntime and TensorRT quote a node or a tensor.
+_QUOTES = (
+    r"\bName: ?'(.+?)'(?: Status Message|$)",
+    r"\b[Nn]ode with name '(.+?)'",
+    r"\bwith name: (.+?) and operator",
+    r"\bNode ?\((.+?)\) (?:Op|of type|output|has)\b",
+    r"\bnode name: ?(.+?)\)",
+    r"ForeignNode\[(.+?)\.\.\.(.+?)\]",
+    r"-> \"(.+?)\"\]",
+)
 
 
-def _load(path: Path, **options: Any) -> Module:
+def _load(model: Any, **options: Any) -> Module:
     from importers.onnx.importer import from_onnx
 
-    return from_onnx(path, **options)[0]
+    return from_onnx(model, **options)[0]
 
 
-FORMAT = Format("onnx", _matches, _load)
+def _reference(source: Source) -> Session:
+    from importers.onnx.reference import ReferenceRun
+
+    return ReferenceRun(source)
+
+
+def _names(mod: Module, path: Path | None) -> SourceNames:
+    if path is None:
+        return SourceNames()
+    from importers.onnx.names import source_names
+
+    return source_names(path)
+
+
+FORMAT = Format(
+    "onnx",
+    lambda path, head: is_onnx(head),
+    _load,
+    options=SHARED_OPTIONS | {"outputs", "opset"},
+    # The bytes of a model have no magic number, so any that no other format knows are taken to be one.
+    recognizes=lambda model: type(model).__name__ == "ModelProto" or isinstance(model, bytes | bytearray | memoryview),
+    reference=_reference,
+    runtime="onnxruntime",
+    spelling=Spelling(_QUOTES, unfused, _names),
+)

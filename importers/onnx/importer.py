@@ -20,7 +20,7 @@ from importers.onnx.quantization import boundary_quantization
 from importers.onnx.scope import Scope
 from importers.onnx.table import converter
 from importers.onnx.value_types import declared_shape, declared_type, dtype_of, text
-from span.errors import InputError, InvalidModelError, UsageError
+from span.errors import InputError, InvalidModelError, OptionError
 from span.ir.dims import as_dim, symbols_in
 from span.ir.dtypes import Array, as_dtype
 from span.ir.expr import Expr
@@ -87,7 +87,8 @@ def _chosen_outputs(graph: Graph, outputs: Sequence[str]) -> list[str]:
         if name not in known:
             made = [output for node in graph.nodes if node.name == name for output in node.outputs if output]
             near = made or get_close_matches(str(name), list(map(text, known))) or graph.outputs
-            raise UsageError(f"{graph.model.title} has no tensor named {name!r}; try {', '.join(map(repr, near))}")
+            problem = f"{graph.model.title} has no tensor named {name!r}; try {', '.join(map(repr, near))}"
+            raise OptionError(problem, "outputs", name)
     return names
 
 

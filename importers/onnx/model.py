@@ -9,12 +9,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from importers.common.wire import CutOff
+from importers.onnx.detection import is_onnx
 from importers.onnx.tensors import TensorReader
 from importers.onnx.value_types import text
 from importers.onnx.wire import without_weights
 from span.errors import InvalidModelError, UsageError
-from span.formats import detect_format
-from span.support.files import read_bytes
+from span.support.file_kinds import what_it_is
+from span.support.files import read_bytes, read_head
 
 _FIRST_IR_WITH_OPSETS = 3
 
@@ -70,8 +71,8 @@ def _parsed(data: memoryview, path: Path | None, title: str) -> Any:
     try:
         return onnx.ModelProto.FromString(without_weights(data))
     except (ValueError, DecodeError) as error:
-        if path is not None and (found := detect_format(path).name) != "onnx":
-            raise InvalidModelError(f"{title} is a {found} model, not an ONNX one; open it with span.load") from None
+        if path is not None and not is_onnx(head := read_head(path)):
+            raise InvalidModelError(f"{title} {what_it_is(path, head, 'an ONNX')}") from None
         if isinstance(error, CutOff):
             raise InvalidModelError(f"{title} is cut off or damaged: {error}. Download or save it again") from None
         raise InvalidModelError(f"{title} is damaged, or is not an ONNX model: {error}") from None

@@ -8,10 +8,9 @@ from importers.common.options import ImportOptions
 from importers.pytorch.export.archive import NeedsPickle, read_archive
 from importers.pytorch.file_kinds import file_kind
 from span.errors import InvalidModelError
-from span.formats import detect_format
 from span.support.extras import require
-
-_HEAD_BYTES = 512
+from span.support.file_kinds import what_it_is
+from span.support.files import read_head
 
 HOW_TO_EXPORT = """\
   program = torch.export.export(model.eval(), (example_input,))
@@ -20,11 +19,9 @@ HOW_TO_EXPORT = """\
 
 def open_model(path: Path, options: ImportOptions) -> Any:
     """A `Program` read from a .pt2 file, or what torch loads where only torch can."""
-    found = detect_format(path).name
-    if found != "pytorch":
-        raise InvalidModelError(f"{path} is not a PyTorch model but one in the {found} format; open it with span.load")
-    with path.open("rb") as file:
-        kind = file_kind(path, file.read(_HEAD_BYTES))
+    kind = file_kind(path, head := read_head(path))
+    if kind is None:
+        raise InvalidModelError(f"{path} {what_it_is(path, head, 'a PyTorch')}")
     if kind == "pickle":
         raise InvalidModelError(
             f"{path} is a state_dict or a pickled module from torch.save, and holds no graph. "

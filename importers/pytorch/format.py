@@ -1,20 +1,39 @@
 """PyTorch's entry in the table of formats."""
 
-from pathlib import Path
 from typing import Any
 
 from importers.pytorch.file_kinds import file_kind
+from span.boundary.format import SHARED_OPTIONS, Format, Source, comes_from
+from span.boundary.recording import Session
 from span.errors import UsageError
-from span.formats import Format
 from span.module import Module
 
 
-def _load(path: Path, **options: Any) -> Module:
+def _load(model: Any, **options: Any) -> Module:
     from importers.pytorch.importer import from_pytorch
 
     if "outputs" in options:
         raise UsageError("a PyTorch model's outputs are what forward returns; take a part of it with span.extract")
-    return from_pytorch(path, **options)[0]
+    return from_pytorch(model, **options)[0]
 
 
-FORMAT = Format("pytorch", lambda path, head: file_kind(path, head) is not None, _load)
+def _reference(source: Source) -> Session:
+    from importers.pytorch.reference import start
+
+    return start(source)
+
+
+def _needs_examples(model: object) -> bool:
+    classes = {class_.__name__ for class_ in type(model).__mro__}
+    return "Module" in classes and "ScriptModule" not in classes
+
+
+FORMAT = Format(
+    "pytorch",
+    lambda path, head: file_kind(path, head) is not None,
+    _load,
+    options=SHARED_OPTIONS | {"input_infos", "example_inputs", "dynamic_shapes"},
+    recognizes=lambda model: comes_from(model, "torch"),
+    needs_examples=_needs_examples,
+    reference=_reference,
+)

@@ -22,7 +22,7 @@ from importers.pytorch.files import HOW_TO_EXPORT, open_model
 from importers.pytorch.input_infos import InputInfo, with_input_infos
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import aten
-from span.errors import InputError, InvalidModelError, UsageError
+from span.errors import InputError, InvalidModelError, OptionError, UsageError
 from span.ir.dtypes import Array
 from span.module import Module
 from span.support.collector import collector_paused
@@ -61,7 +61,7 @@ def from_pytorch(
             return _import_script(model, names, example_inputs, options, title, copy=not is_file)
         model = read_exported(torch, model, example_inputs, dynamic_shapes)
     elif example_inputs is not None or dynamic_shapes is not None:
-        raise UsageError("this program is already exported, so it takes no example_inputs or dynamic_shapes")
+        raise _already_exported(example_inputs)
     return _import_program(model, names, options, title)
 
 
@@ -130,11 +130,16 @@ def read_exported(torch: Any, model: Any, examples: Any, dynamic_shapes: Any) ->
             f"expected a TorchScript module, an ExportedProgram, an nn.Module or a path, got {type(model).__name__}"
         )
     elif examples is not None or dynamic_shapes is not None:
-        raise UsageError("this program is already exported, so it takes no example_inputs or dynamic_shapes")
+        raise _already_exported(examples)
     try:
         return read_program(model)
     except Unsupported as reason:
         raise InvalidModelError(f"cannot import the model: {reason}") from None
+
+
+def _already_exported(examples: Any) -> OptionError:
+    option = "dynamic_shapes" if examples is None else "example_inputs"
+    return OptionError("this program is already exported, so it takes no example_inputs or dynamic_shapes", option)
 
 
 def _export(torch: Any, module: Any, examples: Any, dynamic_shapes: Any) -> Any:

@@ -3,10 +3,8 @@
 import copy
 import math
 import operator
-import os
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,11 @@ from importers.pytorch.dtypes import to_array
 from importers.pytorch.export.graph import ExportNode, Graph, Program, Ref, UserInput, Weight
 from importers.pytorch.files import open_model
 from importers.pytorch.importer import read_exported
-from span.debug.sources import Reference
+from span.boundary.format import Source
+from span.boundary.recording import Recording, Session
 from span.errors import UsageError
 from span.ir.dtypes import Array, dtype_name
 from span.ir.values import Value
-from span.module import Module
 from span.support.extras import require
 
 _PURPOSE = "Comparing a PyTorch model with its framework"
@@ -34,46 +32,57 @@ _ON_NUMBERS: dict[str, Any] = {
 }
 
 
-def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[str, Any]) -> Reference:
+def start(source: Source) -> Session:
     torch = require("torch", _PURPOSE)
-    is_file = isinstance(model, str | os.PathLike)
-    if is_file:
-        model = open_model(Path(model), ImportOptions(trust=options.get("trust", False)))
-    given = {**options.get("constants", {}), **inputs}
+    options = source.options
+    model = open_model(source.path, ImportOptions(trust=options.get("trust", False))) if source.path else source.model
     names = [name for name, _ in options.get("input_infos") or ()]
-    runtime = f"torch {torch.__version__}"
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    runner: _ScriptRunner | _ProgramRunner
+    with warnings.catch_warnings(action="ignore"):
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-            outputs, tensors = _run_script(torch, model, names, given)
-            # Its nodes have no names of their own, so they are told by their operator and their values.
-            return Reference(runtime, outputs, tensors, key=lambda origin: origin.op_type)
-        if not isinstance(model, Program):
-            model = read_exported(torch, model, options.get("example_inputs"), options.get("dynamic_shapes"))
-        runner = _ProgramRunner(torch)
-        return Reference(runtime, runner.outputs(model, names, given), runner.tensors)
+            runner = _ScriptRunner(torch, model, names)
+        elif isinstance(model, Program):
+            runner = _ProgramRunner(torch, model, names)
+        else:
+            program = read_exported(torch, model, options.get("example_inputs"), options.get("dynamic_shapes"))
+            runner = _ProgramRunner(torch, program, names)
+
+    def run(inputs: Mapping[str, Value]) -> Recording:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            results, tensors = runner.run({**options.get("constants", {}), **inputs})
+        outputs = dict(zip(source.mod.outputs, results, strict=False))
+        return Recording(f"torch {torch.__version__}", outputs, tensors, key=runner.key)
+
+    return run
 
 
-def _run_script(
-    torch: Any, model: Any, names: Sequence[str], given: Mapping[str, Any]
-) -> tuple[list[Value], list[tuple[str, Value]]]:
-    is_module = isinstance(model, torch.jit.ScriptModule)
-    # The run may change the module's buffers.
-    owner = [copy.deepcopy(model).cpu()] if is_module else []
-    forward = owner[0].forward if is_module else model
-    graph = forward.inlined_graph
-    parameters = forward.schema.arguments[len(owner) :]
-    renamed = [*names, *(parameter.name for parameter in parameters[len(names) :])]
-    arguments = [
-        _script_argument(torch, name, parameter.type, given, parameter.default_value)
-        for name, parameter in zip(renamed, parameters, strict=True)
-    ]
-    kinds = _record_results(torch, graph)
-    with torch.jit.optimized_execution(False):
-        result, tensors, numbers = torch._C._create_function_from_graph("forward", graph)(*owner, *arguments)
-    exposed = [(kinds[number], tensor) for number, tensor in zip(numbers, tensors, strict=True)]
-    plain = [(kind, to_array(x, copy=False)) for kind, x in exposed if not x.is_quantized and not x.is_nested]
-    return _leaves(torch, result), plain
+class _ScriptRunner:
+    # Its nodes have no names of their own, so they are told by their operator and their values.
+    key = operator.attrgetter("op_type")
+
+    def __init__(self, torch: Any, model: Any, names: Sequence[str]) -> None:
+        self._torch = torch
+        is_module = isinstance(model, torch.jit.ScriptModule)
+        # A run may change the module's buffers.
+        self._owner = [copy.deepcopy(model).cpu()] if is_module else []
+        forward = self._owner[0].forward if is_module else model
+        graph = forward.inlined_graph
+        parameters = forward.schema.arguments[len(self._owner) :]
+        renamed = [*names, *(parameter.name for parameter in parameters[len(names) :])]
+        self._parameters = dict(zip(renamed, parameters, strict=True))
+        self._kinds = _record_results(torch, graph)
+        self._function = torch._C._create_function_from_graph("forward", graph)
+
+    def run(self, given: Mapping[str, Any]) -> tuple[list[Value], list[tuple[str, Value]]]:
+        torch = self._torch
+        arguments = [
+            _script_argument(torch, name, p.type, given, p.default_value) for name, p in self._parameters.items()
+        ]
+        with torch.jit.optimized_execution(False):
+            result, tensors, numbers = self._function(*self._owner, *arguments)
+        exposed = [(self._kinds[number], tensor) for number, tensor in zip(numbers, tensors, strict=True)]
+        plain = [(kind, to_array(x, copy=False)) for kind, x in exposed if not x.is_quantized and not x.is_nested]
+        return _leaves(torch, result), plain
 
 
 def _script_argument(torch: Any, name: str, type_: Any, given: Mapping[str, Any], default: Any = None) -> Any:
@@ -139,21 +148,32 @@ def several(tensors: List[Tensor], numbers: List[int], results: List[Tensor], nu
 class _ProgramRunner:
     """Calls torch's operator for each node. `torch.export.load` would unpickle parts of the file, so it is not used."""
 
-    def __init__(self, torch: Any) -> None:
+    key = operator.attrgetter("node")
+
+    def __init__(self, torch: Any, program: Program, names: Sequence[str]) -> None:
         self._torch = torch
+        self._program = program
+        self._names = names
+        weights = [item for item in program.inputs if isinstance(item, Weight)]
+        tied = {weight.key: weight for weight in weights}
+        tensors = {key: _tensor(torch, weight.read()) for key, weight in tied.items()}
+        self._weights = {weight.name: tensors[weight.key] for weight in weights}
         self.tensors: list[tuple[str, Value]] = []
 
-    def outputs(self, program: Program, names: Sequence[str], given: Mapping[str, Any]) -> list[Value]:
-        renamed = iter(names)
+    def run(self, given: Mapping[str, Any]) -> tuple[list[Value], list[tuple[str, Value]]]:
+        program, renamed = self._program, iter(self._names)
 
         def value(item: Any) -> Any:
             if isinstance(item, UserInput):
                 array = np.asarray(given[next(renamed, item.name)], item.dtype)
                 return array.item() if item.is_number else _tensor(self._torch, array)
-            return _tensor(self._torch, item.read()) if isinstance(item, Weight) else item
+            return self._weights[item.name] if isinstance(item, Weight) else item
 
+        self.tensors = []
         results = self._graph(program.graph, list(map(value, program.inputs)))
-        return _leaves(self._torch, [result for at, result in enumerate(results) if at not in program.mutates])
+        outputs = _leaves(self._torch, [result for at, result in enumerate(results) if at not in program.mutates])
+        self._weights.update((name, results[at]) for at, name in program.mutates.items() if name)
+        return outputs, self.tensors
 
     def _graph(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
         values = dict(zip(graph.inputs, inputs, strict=True))
@@ -233,5 +253,5 @@ def _leaves(torch: Any, result: Any) -> list[Value]:
         items = result.values() if isinstance(result, dict) else result
         return [leaf for item in items for leaf in _leaves(torch, item)]
     if isinstance(result, torch.Tensor):
-        return [to_array(result, copy=False)]
+        return [to_array(result, copy=True)]
     return [] if result is None else [np.asarray(result)]

@@ -12,7 +12,7 @@ from importers.common.options import ImportOptions
 from importers.tensorflow.graph import Graph, mark_wanted, split_name
 from importers.tensorflow.loose_ends import infer_outputs
 from importers.tensorflow.nodes import CONTROL, PLACEHOLDERS, Block, Node, Tensor, listed
-from span.errors import InputError, InvalidModelError, UsageError, counted
+from span.errors import InputError, InvalidModelError, OptionError, UsageError, counted
 from span.ir.dtypes import DType
 
 _MOST_COMPARED = 10_000
@@ -125,9 +125,8 @@ class Endpoints:
         if len(found) > 1:
             raise InputError(f"{where} names {name!r}, but {len(found)} calls each have a node of that name")
         if not found:
-            raise InputError(
-                f"{where} names {name!r}, but {self._graph.model.title} has no such tensor{self._hint(node, where)}"
-            )
+            problem = f"{where} names {name!r}, but {self._graph.model.title} has no such tensor"
+            raise OptionError(problem + self._hint(node, where), where, name)
         count = len(found[0].schema.result_dtypes(found[0].proto))
         if found[0].schema.known and port >= count:
             raise InputError(f"{where} names {name!r}, but that node has {counted(count, 'result')}")

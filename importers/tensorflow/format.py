@@ -1,17 +1,31 @@
 """TensorFlow's and Keras's entry in the table of formats."""
 
-from pathlib import Path
 from typing import Any
 
 from importers.tensorflow.containers import container_of
-from span.formats import Format
+from span.boundary.format import SHARED_OPTIONS, Format, Source, Spelling, comes_from
+from span.boundary.recording import Session
 from span.module import Module
 
 
-def _load(path: Path, **options: Any) -> Module:
+def _load(model: Any, **options: Any) -> Module:
     from importers.tensorflow.importer import from_tensorflow
 
-    return from_tensorflow(path, **options)[0]
+    return from_tensorflow(model, **options)[0]
 
 
-FORMAT = Format("tensorflow", lambda path, head: container_of(path, head) is not None, _load)
+def _reference(source: Source) -> Session:
+    from importers.tensorflow.reference import ReferenceRun
+
+    return ReferenceRun(source)
+
+
+FORMAT = Format(
+    "tensorflow",
+    lambda path, head: container_of(path, head) is not None,
+    _load,
+    options=SHARED_OPTIONS | {"outputs", "signature"},
+    recognizes=lambda model: comes_from(model, "tensorflow", "keras", "tf_keras"),
+    reference=_reference,
+    spelling=Spelling([r"\{\{node (.+?)\}\}"]),
+)

@@ -3,11 +3,9 @@
 A session cannot fetch from inside a function, so the calls that the outputs need are inlined first.
 """
 
-import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -20,59 +18,72 @@ from importers.tensorflow.nodes import PLACEHOLDERS, VARIABLES
 from importers.tensorflow.readers.files import read_file
 from importers.tensorflow.readers.live import read_object
 from importers.tensorflow.tensors import copied
-from span.debug.nodes import exposable_nodes
-from span.debug.sources import Reference
+from span.analysis.nodes import exposable_nodes
+from span.boundary.format import Source
+from span.boundary.recording import Recording
 from span.ir.dtypes import Array
 from span.ir.expr import const
 from span.ir.values import Value
-from span.module import Module
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _v1 = tf.compat.v1
 
 
-def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[str, Any]) -> Reference:
-    settings = ImportOptions.of(**{key: value for key, value in options.items() if key not in ("outputs", "signature")})
-    key = options.get("signature")
-    is_path = isinstance(model, str | os.PathLike)
-    source = read_file(Path(model), key, settings) if is_path else read_object(model, key, settings)
-    signature = source.signature
-    flat = _FlatGraph(source)
-    outputs = [flat.tensor(signature.outputs.get(name, name) if signature else name) for name in mod.outputs]
-    constants = {name: const(value).data for name, value in settings.constants.items()}
-    given = {
-        flat.tensor(signature.inputs.get(name, name) if signature else name): value
-        for name, value in {**source.captured, **constants, **inputs}.items()
-    }
-    cuts = {tensor: flat.cut(tensor, value.dtype) for tensor, value in given.items()}
-    feeds = {cuts[tensor]: value for tensor, value in given.items()}
-    outputs = [cuts.get(name, name) for name in outputs]
-    needed = flat.needed_for(outputs)
-    names = exposable_nodes(mod)
-    stored = {node.name: flat.variables[node.name].load() for node in needed if node.name in flat.variables}
+class ReferenceRun:
+    """A session on the graph as it was written, which keeps its variables from call to call."""
 
-    as_written = _v1.ConfigProto()
-    as_written.graph_options.rewrite_options.disable_meta_optimizer = True
-    with tf.Graph().as_default() as graph, _v1.Session(config=as_written) as session:
-        tf.graph_util.import_graph_def(flat.graph_def(needed), name="")
-        assigned = [_assignment(graph, node.name, stored[node.name]) for node in needed if node.name in stored]
-        session.run([op for op, _ in assigned], dict(feed for _, feed in assigned))
-        in_loops = _inside_loops(needed)
-        exposed = [
-            (flat.own_names[node.name], result)
-            for node in needed
-            if flat.own_names.get(node.name) in names and node.name not in in_loops and "Switch" not in node.op
-            for result in graph.get_operation_by_name(node.name).outputs
-            if result.dtype not in (tf.resource, tf.variant)
-        ]
+    def __init__(self, source: Source) -> None:
+        options = {key: value for key, value in source.options.items() if key not in ("outputs", "signature")}
+        settings, key = ImportOptions.of(**options), source.options.get("signature")
+        model = read_file(source.path, key, settings) if source.path else read_object(source.model, key, settings)
+        self._mod = source.mod
+        self._signature = model.signature
+        self._flat = _FlatGraph(model)
+        self._fixed = {**model.captured, **{name: const(value).data for name, value in settings.constants.items()}}
+        self._session: Any = None
+
+    def __call__(self, inputs: Mapping[str, Value]) -> Recording:
+        given = {**self._fixed, **inputs}
+        if self._session is None:
+            self._start(given)
+        feeds = {tensor: given[name] for name, tensor in self._fed.items()}
+        results, inner = self._session.run((self._outputs, [result for _, result in self._exposed]), feeds)
+        return Recording(
+            f"TensorFlow {tf.__version__}",
+            dict(zip(self._mod.outputs, map(copied, results), strict=True)),
+            [(name, copied(value)) for (name, _), value in zip(self._exposed, inner, strict=True)],
+        )
+
+    def _start(self, given: Mapping[str, Value]) -> None:
+        flat, signature = self._flat, self._signature
+        outputs = [flat.tensor(signature.outputs.get(name, name) if signature else name) for name in self._mod.outputs]
+        tensors = {name: flat.tensor(signature.inputs.get(name, name) if signature else name) for name in given}
+        cuts = {tensor: flat.cut(tensor, given[name].dtype) for name, tensor in tensors.items()}
+        self._outputs = [cuts.get(name, name) for name in outputs]
+        needed = flat.needed_for(self._outputs)
         present = {node.name for node in needed}
-        feeds = {name: value for name, value in feeds.items() if split_name(name)[0] in present}
-        results, inner = session.run((outputs, [result for _, result in exposed]), feeds)
-    return Reference(
-        f"TensorFlow {tf.__version__}",
-        list(map(copied, results)),
-        [(name, copied(value)) for (name, _), value in zip(exposed, inner, strict=True)],
-    )
+        self._fed = {name: cuts[tensor] for name, tensor in tensors.items() if split_name(cuts[tensor])[0] in present}
+        self._open(needed)
+
+    def _open(self, needed: list[Proto]) -> None:
+        as_written = _v1.ConfigProto()
+        as_written.graph_options.rewrite_options.disable_meta_optimizer = True
+        # A live variable can be read only outside the new graph.
+        stored = {node.name: one.load() for node in needed if (one := self._flat.variables.get(node.name))}
+        with tf.Graph().as_default() as graph:
+            tf.graph_util.import_graph_def(self._flat.graph_def(needed), name="")
+            assigned = [_assignment(graph, name, value) for name, value in stored.items()]
+        self._session = _v1.Session(graph=graph, config=as_written)
+        self._session.run([op for op, _ in assigned], dict(feed for _, feed in assigned))
+        self._exposed = list(self._inner_results(graph, needed))
+
+    def _inner_results(self, graph: Any, needed: list[Proto]) -> Iterator[tuple[str, Any]]:
+        names, in_loops = exposable_nodes(self._mod), _inside_loops(needed)
+        for node in needed:
+            own = self._flat.own_names.get(node.name)
+            if own in names and node.name not in in_loops and "Switch" not in node.op:
+                results = graph.get_operation_by_name(node.name).outputs
+                yield from ((own, result) for result in results if result.dtype not in (tf.resource, tf.variant))
 
 
 class _FlatGraph:

@@ -16,7 +16,7 @@ from importers.tflite.history import History
 from importers.tflite.model import Model, Scales, Signature, Tensor
 from importers.tflite.nodes import Node
 from importers.tflite.tensor_data import dtype_of
-from span.errors import ConversionError, InputError, UsageError
+from span.errors import ConversionError, InputError, OptionError, UsageError
 from span.ir.dtypes import Array
 from span.ir.expr import Expr
 from span.module import Module, Quantization, unique_names
@@ -69,7 +69,7 @@ def choose_signature(model: Model, key: str | None) -> Signature:
     if key is not None:
         if key not in signatures:
             available = ", ".join(map(repr, signatures)) or "none"
-            raise UsageError(f"{model.source.title} has no signature {key!r}; it has {available}")
+            raise OptionError(f"{model.source.title} has no signature {key!r}; it has {available}", "signature")
         return signatures[key]
     if "serving_default" in signatures or len(signatures) == 1:
         return signatures.get("serving_default") or next(iter(signatures.values()))
@@ -88,9 +88,8 @@ def selected_tensors(entry: Signature, names: Sequence[str]) -> list[Tensor]:
     for name in [names] if isinstance(names, str) else names:
         if name not in by_name:
             known = ", ".join(repr(tensor.name) for tensor in graph.outputs)
-            raise UsageError(
-                f"no tensor is named {name!r}; the outputs are {known}, and `span show` has the inner ones"
-            )
+            problem = f"no tensor is named {name!r}; the outputs are {known}, and `span show` has the inner ones"
+            raise OptionError(problem, "outputs", name)
         if len(by_name[name]) > 1:
             raise UsageError(f"{len(by_name[name])} tensors are named {name!r}")
         selected += by_name[name]

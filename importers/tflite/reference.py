@@ -1,6 +1,5 @@
 """Running a TFLite model in LiteRT, with the results of its operators exposed."""
 
-import contextlib
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,74 +10,84 @@ from importers.tflite.containers import contents_of
 from importers.tflite.importer import choose_signature, selected_tensors
 from importers.tflite.model import Model, Signature
 from importers.tflite.tensor_data import dtype_of
-from span.debug.nodes import exposable_nodes
-from span.debug.sources import Reference
+from span.analysis.nodes import exposable_nodes
+from span.boundary.format import Source
+from span.boundary.recording import Recording
 from span.ir.dtypes import Array
 from span.ir.values import Value
-from span.module import Module, unique_names
+from span.module import unique_names
+from span.runtimes.litert import from_litert, invoke
 from span.support.extras import require
+from span.support.native_log import native_log_muted
 
 # The import follows the reference kernels to the bit, but some operators have only faster ones.
 _KERNELS = {"BUILTIN_REF": "reference", "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "optimised", "AUTO": "default"}
 
 
-def run(model: Any, mod: Module, inputs: Mapping[str, Value], options: Mapping[str, Any]) -> Reference:
-    litert = require("ai_edge_litert.interpreter", "Comparing a TFLite model with its framework")
-    parsed = Model(contents_of(model, True))
-    entry = choose_signature(parsed, options.get("signature"))
-    feeds = _feeds(entry, inputs, options.get("constants", {}))
-    subgraph = parsed.subgraphs.index(entry.subgraph)
-    key = next((key for key, signature in parsed.signatures.items() if signature is entry), None)
+class ReferenceRun:
+    """An interpreter that keeps all its tensors, on the plainest kernels that can run the model."""
 
-    def invoked(resolver: str) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            interpreter = litert.Interpreter(
-                model_content=bytes(parsed.source.view),
-                experimental_op_resolver_type=getattr(litert.OpResolverType, resolver),
-                experimental_preserve_all_tensors=resolver != "AUTO",
-            )
-        if subgraph:
-            interpreter.get_signature_runner(key)(**{name: feeds[t.index] for name, t in entry.inputs.items()})
-            return interpreter
-        for index, value in feeds.items():
-            interpreter.resize_tensor_input(index, value.shape)
-        interpreter.allocate_tensors()
-        for index, value in feeds.items():
-            interpreter.set_tensor(index, value)
-        interpreter.invoke()
-        return interpreter
+    def __init__(self, source: Source) -> None:
+        self._litert = require("ai_edge_litert.interpreter", "Comparing a TFLite model with its framework")
+        self._source = source
+        self._model = Model(contents_of(source.model, True))
+        self._entry = choose_signature(self._model, source.options.get("signature"))
+        self._subgraph = self._model.subgraphs.index(self._entry.subgraph)
+        self._exposed = exposable_nodes(source.mod)
+        self._resolver = ""
+        self._refusals: list[str] = []
+        self._interpreter: Any = None
+        self._shapes: dict[int, tuple[int, ...]] = {}
 
-    for resolver in _KERNELS:
-        try:
-            interpreter = invoked(resolver)
-            break
-        except (RuntimeError, ValueError):
-            if resolver == "AUTO":
-                raise
+    def __call__(self, inputs: Mapping[str, Value]) -> Recording:
+        feeds = _feeds(self._entry, inputs, self._source.options.get("constants", {}))
+        with native_log_muted():
+            self._invoke(feeds) if self._resolver else self._start(feeds)
+        chosen = self._source.options.get("outputs")
+        results = selected_tensors(self._entry, chosen) if chosen else self._entry.subgraph.outputs
+        outputs = {name: self._tensor(one.index) for name, one in zip(self._source.mod.outputs, results, strict=True)}
+        runner = f"LiteRT's {_KERNELS[self._resolver]} kernels"
+        if self._resolver == "AUTO":
+            hidden = "only a delegate runs this model, so only its outputs were compared"
+            return Recording(runner, outputs, notes=[*self._refusals, hidden])
+        # The next call overwrites the tensors.
+        return Recording(runner, outputs, list(self._inner()), notes=self._refusals)
 
-    def tensor(index: int) -> Array:
-        value = np.asarray(interpreter.get_tensor(index, subgraph))
-        return value.astype(str).astype(object) if value.dtype.kind in "SO" else value
+    def _start(self, feeds: Mapping[int, Array]) -> None:
+        for resolver, kernels in _KERNELS.items():
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    self._interpreter = self._litert.Interpreter(
+                        model_content=bytes(self._model.source.view),
+                        experimental_op_resolver_type=getattr(self._litert.OpResolverType, resolver),
+                        experimental_preserve_all_tensors=resolver != "AUTO",
+                    )
+                self._invoke(feeds)
+            except (RuntimeError, ValueError) as error:
+                if resolver == "AUTO":
+                    raise
+                self._refusals.append(f"LiteRT's {kernels} kernels refuse it: {' '.join(str(error).split())}")
+            else:
+                self._resolver = resolver
+                return
 
-    wanted = exposable_nodes(mod)
+    def _invoke(self, feeds: Mapping[int, Array]) -> None:
+        if self._subgraph:
+            key = next(key for key, signature in self._model.signatures.items() if signature is self._entry)
+            named = {name: feeds[tensor.index] for name, tensor in self._entry.inputs.items()}
+            self._interpreter.get_signature_runner(key)(**named)
+        else:
+            self._shapes = invoke(self._interpreter, feeds, self._shapes)
 
-    def exposed() -> Iterator[tuple[str, Value]]:
-        for operator in entry.subgraph.operators:
-            for result in operator.outputs if operator.name in wanted else ():
-                # An empty tensor cannot be read.
-                with contextlib.suppress(ValueError):
-                    yield operator.name, tensor(result.index)
+    def _tensor(self, index: int) -> Array:
+        return from_litert(self._interpreter.get_tensor(index, self._subgraph))
 
-    results = selected_tensors(entry, options["outputs"]) if options.get("outputs") else entry.subgraph.outputs
-    # A delegate keeps its inner tensors to itself.
-    hidden = resolver == "AUTO"
-    return Reference(
-        f"LiteRT's {_KERNELS[resolver]} kernels",
-        [tensor(result.index) for result in results],
-        () if hidden else exposed(),
-        notes=["only a delegate runs this model, so only its outputs were compared"] if hidden else [],
-    )
+    def _inner(self) -> Iterator[tuple[str, Value]]:
+        for operator in self._entry.subgraph.operators:
+            for result in operator.outputs if operator.name in self._exposed else ():
+                # An empty tensor has no memory, and cannot be read.
+                if all(self._interpreter._get_tensor_details(result.index, self._subgraph)["shape"]):
+                    yield operator.name, self._tensor(result.index)
 
 
 def _feeds(entry: Signature, inputs: Mapping[str, Value], constants: Mapping[str, Any]) -> dict[int, Array]:

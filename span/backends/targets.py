@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from span.boundary.recording import Session
 from span.errors import UsageError
 from span.ir.values import NativeType, Value
+from span.module import Module
 from span.support.plugins import load_plugins
 
 ExecutorKind: TypeAlias = Literal["graph", "vm"]
 # Takes a value for each parameter and returns the body's value. It must not change its arguments, and its
 # results must share no memory with them, with constants or with the results of another call.
 Program: TypeAlias = Callable[[Sequence[Value]], Value]
+# For a module and a device, gives a session whose recordings hold each kernel's time.
+Timer: TypeAlias = Callable[[Module, str], Session]
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Target:
     compile: Callable[..., Program]
     devices: Sequence[str] = ("cpu",)
     native_type: NativeType | None = None
+    timer: Timer | None = None
 
 
 _registered: dict[str, Target] = {}

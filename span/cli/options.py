@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 import runpy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import click
 
 import span
+from span.backends.exporters import EXPORTERS
 from span.backends.targets import target_names
 from span.cli.output import progress
 from span.cli.typed_values import parse_numbers, parse_shape, parse_value, split_assignment
@@ -22,6 +23,7 @@ from span.data.preprocessing import Preprocessing
 from span.data.sounds import Sound
 from span.errors import SpanError, UsageError
 from span.ir.op import all_ops
+from span.runtimes.table import RUNTIMES
 
 _Command: TypeAlias = Callable[..., None]
 
@@ -123,6 +125,18 @@ def _parse_constant(text: str) -> Any:
     return value
 
 
+def runtime_options(command: _Command) -> _Command:
+    """Adds `--on` and `--on-option`, and passes them as `running`: the keywords `on` and `on_options`."""
+
+    @click.option("--on", metavar="RUNTIME", help="Run the file itself on this runtime, such as onnxruntime or litert.")
+    @click.option("--on-option", "on_options", multiple=True, metavar="KEY=VALUE", help="An option of that runtime.")
+    @functools.wraps(command)
+    def with_options(on: str | None, on_options: Sequence[str], **given: Any) -> None:
+        command(running={"on": on, "on_options": _by_name(on_options, "--on-option", "threads=1", str)}, **given)
+
+    return with_options
+
+
 def _by_name(texts: Sequence[str], option: str, example: str, parse: Callable[[str], Any]) -> dict[str, Any]:
     values = {}
     for name, value in (split_assignment(text, option, example) for text in texts):
@@ -132,16 +146,20 @@ def _by_name(texts: Sequence[str], option: str, example: str, parse: Callable[[s
     return values
 
 
+def _registered() -> list[Collection[str]]:
+    return [list(all_ops()), target_names(), list(RUNTIMES.known()), list(EXPORTERS.known())]
+
+
 def _load_plugin(path: str) -> dict[str, Any]:
-    """Runs the user's file. It may also register ops and targets, and then needs no converters."""
-    registered = len(all_ops()), target_names()
+    """Runs the user's file. It may also register ops, targets, runtimes or exporters, and then needs no converters."""
+    registered = _registered()
     try:
         names = runpy.run_path(path, run_name="span_plugin")
     except SpanError:
         raise
     except Exception as error:
         raise UsageError(f"the plugin {path} failed: {type(error).__name__}: {error}") from error
-    converters = names.get("custom_convert_map", {} if registered != (len(all_ops()), target_names()) else None)
+    converters = names.get("custom_convert_map", {} if registered != _registered() else None)
     if not isinstance(converters, dict):
         raise UsageError(f'the plugin {path} must define a dict: custom_convert_map = {{"OpType": function}}')
     return converters

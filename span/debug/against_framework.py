@@ -9,23 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from span.analysis.nodes import is_result, node_of
+from span.boundary.format import Source
+from span.boundary.recording import Recording
+from span.boundary.store import Store
 from span.data.generation import complete_inputs
 from span.debug.encodings import dequantized
 from span.debug.interfaces import joined
 from span.debug.measures import INCOMPARABLE, Errors, Fingerprint, errors, fingerprint, is_numeric, mismatch
-from span.debug.nodes import is_result, node_of
 from span.debug.precision import QUANTIZED, precision_of
 from span.debug.report import Comparison, OutputRow, Row, Verdict
 from span.debug.rows import OUTPUT_STEPS, coverage, figures, one_for_each, output_row, verdict_without_fault
-from span.debug.sources import Reference, Source
-from span.debug.store import Store
 from span.debug.trace import Step, Trace, ancestors, rounding_noise
-from span.errors import ExecutionError, SpanError, UsageError
+from span.errors import UsageError
 from span.ir.dims import format_shape
 from span.ir.dtypes import Array, convert, dtype_name, is_integer, kind
 from span.ir.expr import Constant, Expr, Var
 from span.ir.values import Value
-from span.support.quoting import printable
+from span.runtimes.failures import reported
 
 # Frameworks' kernels approximate their functions, and sum in other orders.
 _LAYER = 1e-4
@@ -42,21 +43,18 @@ def compare_with_framework(
     source: Source, inputs: Sequence[Any] | Mapping[str, Any] | None, tolerance: float | None, seed: int
 ) -> Comparison:
     mod = source.mod
-    if source.framework is not None and mod.main.body.span is None:
+    if source.format is None or source.format.reference is None:
+        raise UsageError("this model has no framework of its own to be compared with; give a second model")
+    if mod.main.body.span is None:
         raise UsageError("a model's nodes are found in its framework by their spans, so spans=False cannot be used")
     feeds = complete_inputs(mod, inputs, seed)
     trace = Trace(mod, feeds, fine=False)
-    try:
-        reference = source.reference(feeds)
-        check = _Check(trace, reference, tolerance)
-    except (SpanError, MemoryError):
-        raise
-    except Exception as error:
-        reason = printable(" ".join(str(error).split())[-600:] or type(error).__name__)
-        raise ExecutionError(f"the model's own framework cannot run it on these inputs: {reason}") from error
+    start = source.format.reference
+    reference = reported("the model's own framework", lambda: start(source))(feeds)
+    check = _Check(trace, reference, tolerance)
     outputs = list(check.outputs())
     rows = one_for_each(check.rows())
-    notes = [f"compared with {reference.runtime}", *reference.notes]
+    notes = [f"compared with {reference.runner}", *reference.notes]
     return Comparison(
         rows, outputs, coverage(trace, check.checked.__contains__), None, check.precision.name, notes, mod
     )
@@ -69,7 +67,7 @@ class _Exposed(NamedTuple):
 
 
 class _Check:
-    def __init__(self, trace: Trace, reference: Reference, tolerance: float | None) -> None:
+    def __init__(self, trace: Trace, reference: Recording, tolerance: float | None) -> None:
         self.trace = trace
         self._reference = reference
         precision = precision_of(trace.mod)
@@ -79,7 +77,7 @@ class _Check:
         self._values = Store()
         self._theirs = Store()
         self._exposed: dict[str, list[_Exposed]] = defaultdict(list)
-        for number, (key, value) in enumerate(reference.tensors):
+        for number, (key, value) in enumerate(reference._unread):
             if is_numeric(value):
                 self._theirs[number] = value
                 self._exposed[key].append(_Exposed(number, value.shape, fingerprint(value)))
@@ -88,7 +86,7 @@ class _Check:
 
     def outputs(self) -> Iterator[OutputRow]:
         mod = self.trace.mod
-        for name, theirs in zip(mod.outputs, self._reference.outputs, strict=False):
+        for name, theirs in zip(mod.outputs, self._reference.outputs.values(), strict=False):
             if name in self.trace.outputs:
                 encoding = mod.quantization.get(name)
                 ours, expected = joined(self.trace.values[self.trace.outputs[name]]), joined(theirs)
@@ -100,7 +98,7 @@ class _Check:
         results = {step: expr for step in self.trace.steps if (expr := self._exposed_result(step)) is not None}
         left = Counter(self._key(expr) for expr in results.values())
         surplus = {key for key, count in left.items() if count > len(self._exposed[key])}
-        final = dict(zip(self.trace.outputs.values(), map(joined, self._reference.outputs), strict=False))
+        final = dict(zip(self.trace.outputs.values(), map(joined, self._reference.outputs.values()), strict=False))
         for step in self.trace.steps:
             if not step.varies:
                 continue

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from span.analysis.nodes import node_of, results_by_node
 from span.backends.executor import run
 from span.debug.diagnosis import Fault
 from span.debug.encodings import with_encodings
@@ -19,7 +20,6 @@ from span.debug.interfaces import (
     with_state_of,
 )
 from span.debug.measures import INCOMPARABLE, Errors, errors, masked_alike
-from span.debug.nodes import node_of, results_by_node
 from span.debug.pairing import Pair, Pairing
 from span.debug.precision import QUANTIZED, Precision, precision_of
 from span.debug.report import Comparison, OutputRow, Row

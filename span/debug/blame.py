@@ -2,49 +2,27 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from span.debug.nodes import before_fusion
+from span.analysis.nodes import all_origins
+from span.boundary.format import SourceNames
+from span.formats import all_formats, source_of
 from span.ir.expr import Expr, Tuple
 from span.ir.spans import Frame, Origin
-from span.ir.visit import local_exprs
 from span.module import Module
-from span.provenance.ropes import origins_held_by, walk_spans
 
 _MOST_SUGGESTIONS = 5
 _MOST_COMPARED = 2000
 _MOST_MENTIONS = 16
 
-# How onnxruntime, TensorRT and TensorFlow quote a node or a tensor, the surest first.
-_QUOTED_NAMES = [
-    re.compile(pattern)
-    for pattern in (
-        r"\bName: ?'(.+?)'(?: Status Message|$)",
-        r"\b[Nn]ode with name '(.+?)'",
-        r"\bwith name: (.+?) and operator",
-        r"\bNode ?\((.+?)\) (?:Op|of type|output|has)\b",
-        r"\bnode name: ?(.+?)\)",
-        r"\{\{node (.+?)\}\}",
-        r"ForeignNode\[(.+?)\.\.\.(.+?)\]",
-        r"-> \"(.+?)\"\]",
-    )
-]
 # LiteRT counts operators, and TensorRT's parser the nodes of the ONNX graph.
 _NODE_NUMBER = re.compile(r"\b(?:[Nn]ode number|In node|[Nn]ode index:?|[Nn]ode #) ?(\d{1,9})\b")
 _WORD = re.compile(r"[^\s'\"`,;()\[\]{}<>+]+")
 _QUOTED = re.compile(r"'([^']+)'|\"([^\"]+)\"")
-_TFLITE_NAME = re.compile(r"location: (\d+), output_name: (.*)", re.DOTALL)
 _PLACE = re.compile(r"(.+\.py):(\d{1,9})")
 _TRACEBACK_LINE = re.compile(r'File "(.+?)", line (\d{1,9})')
-
-
-class SourceNames(NamedTuple):
-    """What only the file knows: its nodes in order, and the node that makes each tensor."""
-
-    nodes: Sequence[str] = ()
-    producers: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -57,7 +35,8 @@ class Blame:
 
 
 def blame(mod: Module, query: str, source: SourceNames | None = None) -> Blame:
-    index = _Index(mod, source or SourceNames())
+    """`source` holds the names that only the model's file knows, which are read from it if they are not given."""
+    index = _Index(mod, source or _source_names(mod))
     query = query.strip()
     for names in ([query], [query.strip("'\"`%$")], *index.mentions(query)):
         found = {name: exprs for name in dict.fromkeys(names) if (exprs := index.find(name))}
@@ -66,21 +45,21 @@ def blame(mod: Module, query: str, source: SourceNames | None = None) -> Blame:
     return Blame([], [], index.suggestions(query))
 
 
+def _source_names(mod: Module) -> SourceNames:
+    """A module may remember nodes of other formats than its file's, so each format is asked."""
+    source = source_of(mod)
+    found = [one.spelling.names(mod, source.path if one is source.format else None) for one in all_formats()]
+    return SourceNames(ChainMap(*(dict(one.nodes) for one in found)), ChainMap(*(dict(one.producers) for one in found)))
+
+
 class _Index:
     def __init__(self, mod: Module, source: SourceNames) -> None:
         self._mod = mod
-        spans = [*(expr.span for expr in mod.exprs() if expr.span), *(entry.absorbed for entry in mod.absorbed)]
-        self._origins = origins_held_by(walk_spans(spans))
+        self._origins = all_origins(mod)
         self._nodes = {origin.node for origin in self._origins}
-        self._producers = dict(source.producers)
-        self._numbered = dict(enumerate(source.nodes))
-        in_main = {expr.span.origins[0] for expr in local_exprs(mod.main) if expr.span and expr.span.origins}
-        for origin in self._origins:
-            if origin.framework == "tflite" and (parts := _TFLITE_NAME.fullmatch(origin.node)):
-                self._producers.update(dict.fromkeys(parts[2].split(", "), origin.node))
-                # Each subgraph counts from zero, and a message does not say which it means.
-                if not origin.recovered and (origin in in_main or int(parts[1]) not in self._numbered):
-                    self._numbered[int(parts[1])] = origin.node
+        self._numbered, self._producers = source
+        self._spellings = [format_.spelling for format_ in all_formats()]
+        self._quotes = [re.compile(pattern) for spelling in self._spellings for pattern in spelling.quotes]
         body = mod.main.body
         results = body.operands if isinstance(body, Tuple) else [body]
         self._outputs = dict(zip(mod.outputs, results, strict=False))
@@ -96,12 +75,12 @@ class _Index:
     def mentions(self, message: str) -> Iterator[list[str]]:
         """Lists of the names that a message may mean, the likeliest first."""
         if not re.search(r"\s", message):
-            yield self._known([before_fusion(message)])
+            yield self._known([self._unfused(message)])
             return
-        for pattern in _QUOTED_NAMES:
+        for pattern in self._quotes:
             # A loop or a branch is named before the node inside it that failed.
             matches = list(pattern.finditer(message))
-            yield self._known(before_fusion(name) for name in matches[-1].groups()) if matches else []
+            yield self._known(self._unfused(name) for name in matches[-1].groups()) if matches else []
         numbers = map(int, _NODE_NUMBER.findall(message))
         yield [self._numbered[number] for number in numbers if number in self._numbered][:1]
         yield self._known(single or double for single, double in _QUOTED.findall(message))
@@ -109,7 +88,7 @@ class _Index:
         words = (
             word.rstrip(".:") for word in _WORD.findall(message) if re.search(r"[A-Za-z].*[\d/_.]\w|[/_]|[a-z]\d", word)
         )
-        yield self._known(before_fusion(word) for word in words)
+        yield self._known(self._unfused(word) for word in words)
         places = [
             *_TRACEBACK_LINE.findall(message),
             *(m.groups() for m in map(_PLACE.fullmatch, _WORD.findall(message)) if m),
@@ -122,7 +101,7 @@ class _Index:
             return _nearest_lines(self._origins, place[1], int(place[2]))
         scopes = {scope for origin in self._origins for scope in _prefixes(origin.scope)}
         names = sorted({*self._nodes, *scopes, *self._producers, *self._outputs} - {""})
-        quoted = (match[1] for pattern in _QUOTED_NAMES if (match := pattern.search(query)))
+        quoted = (match[1] for pattern in self._quotes if (match := pattern.search(query)))
         wanted = next(quoted, query)[:200]
         holding = sorted((name for name in names if wanted.lower() in name.lower()), key=len)
         # Comparing is slow, so only the names that share most pairs of letters are compared.
@@ -130,6 +109,11 @@ class _Index:
         likely = sorted(names, key=lambda name: (-sum(pair in name for pair in pairs), len(name)))[:_MOST_COMPARED]
         close = difflib.get_close_matches(wanted, likely, _MOST_SUGGESTIONS)
         return list(dict.fromkeys([*close, *holding]))[:_MOST_SUGGESTIONS]
+
+    def _unfused(self, name: str) -> str:
+        for spelling in self._spellings:
+            name = spelling.unfused(name)
+        return name
 
     def _known(self, names: Iterable[str]) -> list[str]:
         known = (name for name in dict.fromkeys(names) if name in self._nodes or name in self._producers)

@@ -6,6 +6,7 @@ import numpy as np
 
 from span.backends.interpreter import Interpreter, Observer
 from span.backends.numpy.target import compile_function
+from span.backends.timing import arguments_of
 from span.ir.expr import Call, Constant, Function, Var
 from span.ir.op import Kernel
 from span.ir.values import Value
@@ -25,11 +26,6 @@ def whole_kernel(call: Call) -> Kernel:
         return call.op.evaluator(call)
     program = compile_function(Function(*isolated(call)))
     return lambda *values: program(values)
-
-
-def arguments_of(mod: Module, inputs: Mapping[str, Value]) -> list[Value]:
-    """A value for each parameter of the main function: the inputs, and the initial state."""
-    return [inputs[param.name] if param.name in inputs else mod.state[param.name].initial for param in mod.main.params]
 
 
 def run_whole_calls(mod: Module, inputs: Mapping[str, Value], observer: Observer) -> Value:

@@ -7,8 +7,8 @@ import numpy as np
 
 from span.debug.against_framework import compare_with_framework
 from span.debug.against_model import compare_modules
+from span.debug.compare.sources import open_sources
 from span.debug.report import Comparison
-from span.debug.sources import open_sources
 from span.errors import UsageError
 
 

@@ -8,10 +8,10 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from span.analysis.nodes import kinship
 from span.debug.diagnosis import Fault, diagnose
 from span.debug.layouts import Layout, Probe, reshaped, transpositions
 from span.debug.measures import INCOMPARABLE, is_numeric
-from span.debug.nodes import kinship
 from span.debug.pairing import Pair, Pairing
 from span.debug.trace import Step, ancestors, replayed, rounding_noise
 from span.ir.dtypes import Array, convert

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from span.analysis.nodes import is_result, node_of, op_type_of
 from span.data.generation import complete_inputs
 from span.debug.calls import run_whole_calls
 from span.debug.measures import is_numeric
-from span.debug.nodes import is_result, node_of, op_type_of
 from span.errors import TypeCheckError, UsageError, counted
 from span.ir.dtypes import Array, DType, DTypeLike, as_dtype, compute_dtype, is_float, kind
 from span.ir.expr import Call, Constant, Expr

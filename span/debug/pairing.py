@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from span.analysis.nodes import kinship
+from span.boundary.store import Store
 from span.debug.layouts import Layout, Probe
 from span.debug.measures import Errors, Fingerprint, errors, fingerprint, is_numeric, masked_alike, mismatch
-from span.debug.nodes import kinship
 from span.debug.precision import QUANTIZED, Precision
 from span.debug.report import Verdict
-from span.debug.store import Store
 from span.debug.trace import Step, Trace, ancestors, descendants
 from span.ir.dtypes import Array, convert, integer_range, is_integer, kind
 from span.ir.values import Value

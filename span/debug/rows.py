@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
+from span.analysis.nodes import node_of
 from span.debug.measures import INCOMPARABLE, Errors, errors, within
-from span.debug.nodes import node_of
 from span.debug.precision import Precision
 from span.debug.report import Coverage, OutputRow, Row, Verdict, decibels
 from span.debug.trace import Step, Trace

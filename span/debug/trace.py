@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from span.analysis.nodes import is_result
 from span.backends.interpreter import Interpreter
-from span.debug.calls import arguments_of, isolated, whole_kernel
+from span.backends.timing import arguments_of
+from span.boundary.store import Store
+from span.debug.calls import isolated, whole_kernel
 from span.debug.measures import Fingerprint, errors, fingerprint, is_numeric
-from span.debug.nodes import is_result
-from span.debug.store import Store
 from span.errors import UsageError
 from span.ir.dtypes import Array, is_integer, kind
 from span.ir.expr import Call, Constant, Expr, Function, const, var

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from span.debug.nodes import node_of
+from span.analysis.nodes import node_of
 from span.ir.expr import Expr, TupleGetItem, Var
 
 # The page lays out one group at a time, so this bounds its work whatever the size of the model.

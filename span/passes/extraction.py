@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 
-from span.errors import UsageError
+from span.errors import OptionError, UsageError
 from span.ir.dims import UNKNOWN, Dim, DimLike, SymbolicDim, symbols_in
 from span.ir.expr import Constant, Expr, Function, TupleGetItem, Var, next_serial, pack, unpack
 from span.ir.spans import Span
@@ -88,7 +88,7 @@ class _Finder:
                 raise UsageError(f"expected the name of a node, got {name!r}")
             values = self._values(name) or self._numbered_value(name)
             if not values:
-                raise UsageError(f"the module has no node {name!r}; {self._hint(name)}")
+                raise OptionError(f"the module has no node {name!r}; {self._hint(name)}", "outputs", name)
             named += [(name if len(values) == 1 else f"{name}:{index}", value) for index, value in enumerate(values)]
         return named
 

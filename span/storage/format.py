@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from span.errors import InputError, UsageError
-from span.formats import Format
+from span.boundary.format import SHARED_OPTIONS, Format
+from span.errors import InputError, OptionError, UsageError
 from span.ir.dims import DimLike
 from span.ir.dtypes import DTypeLike, as_dtype, dtype_name
 from span.module import Module
@@ -38,12 +38,18 @@ def _load(
         if not isinstance(value, Mapping | None):
             raise UsageError(f"{option} must be a dict by name, not {value!r}")
     mod = read_module(path, mapped=mmap, spans=spans)
+    for option, names in {"shape": shape, "dtype": dtype}.items():
+        for name in names or ():
+            if _real_name(mod, name) not in mod.inputs:
+                raise _no_input(mod, option, name)
     _check_dtypes(mod, dtype or {})
     if shape:
         mod = specialize(mod, shape)
     if not freeze_params:
         mod, _ = lift_params(mod)
     if constants:
+        if unknown := [name for name in constants if _real_name(mod, name) not in mod.inputs]:
+            raise _no_input(mod, "constants", unknown[0])
         mod = bind_params_by_name(mod, {_real_name(mod, name): value for name, value in constants.items()})
     return extract(mod, outputs=outputs) if outputs else mod
 
@@ -52,11 +58,15 @@ def _real_name(mod: Module, name: str) -> str:
     return name if name in mod.inputs else mod.aliases.get(name, name)
 
 
+def _no_input(mod: Module, option: str, name: str) -> OptionError:
+    return OptionError(
+        f"the module has no tensor input {name!r}; it has {', '.join(map(repr, mod.inputs))}", option, name
+    )
+
+
 def _check_dtypes(mod: Module, dtypes: Mapping[str, DTypeLike]) -> None:
     for name, dtype in dtypes.items():
-        type_ = mod.inputs.get(_real_name(mod, name))
-        if type_ is None:
-            raise InputError(f"the module has no input {name!r}; it has {', '.join(map(repr, mod.inputs))}")
+        type_ = mod.inputs[_real_name(mod, name)]
         if not hasattr(type_, "dtype") or type_.dtype != as_dtype(dtype):
             raise InputError(
                 f"input {name!r} was imported as {type_}; import the source model again to make it "
@@ -64,4 +74,4 @@ def _check_dtypes(mod: Module, dtypes: Mapping[str, DTypeLike]) -> None:
             )
 
 
-FORMAT = Format("span", lambda path, head: head.startswith(MAGIC), _load)
+FORMAT = Format("span", lambda path, head: head.startswith(MAGIC), _load, options=SHARED_OPTIONS | {"outputs"})

@@ -37,9 +37,11 @@ _KINDS: list[tuple[Callable[[Path, bytes], bool], str]] = [
 ]
 
 
-def what_it_is(path: Path, head: bytes) -> str:
+def what_it_is(path: Path, head: bytes, expected: str = "") -> str:
     """The rest of a sentence that starts with the path. `head` holds the first bytes, or none for a folder."""
     for matches, description in _KINDS:
         if matches(path, head):
             return description
+    if expected:
+        return f"is not {expected} model, or is damaged; span.load opens any format"
     return "is not an ONNX, TFLite, TensorFlow, Keras, PyTorch or .span model, or is damaged"

@@ -10,6 +10,8 @@ from typing import BinaryIO
 
 from span.errors import InvalidModelError, UsageError
 
+_HEAD_BYTES = 1 << 16
+
 
 def read_bytes(path: str | os.PathLike[str], *, mapped: bool) -> memoryview:
     """A read-only view of a file: of its mapping, which reads nothing yet, or of a copy in memory."""
@@ -18,6 +20,17 @@ def read_bytes(path: str | os.PathLike[str], *, mapped: bool) -> memoryview:
             if mapped and os.fstat(file.fileno()).st_size:
                 return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             return memoryview(file.read())
+    except OSError as error:
+        raise InvalidModelError(f"cannot open {path}: {error.strerror}") from error
+
+
+def read_head(path: Path) -> bytes:
+    """The first bytes of a file, by which its format is told, or none for a folder."""
+    try:
+        if path.is_dir():
+            return b""
+        with path.open("rb") as file:
+            return file.read(_HEAD_BYTES)
     except OSError as error:
         raise InvalidModelError(f"cannot open {path}: {error.strerror}") from error
 

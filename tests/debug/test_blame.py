@@ -2,11 +2,12 @@ import pytest
 
 import span
 from span import ops
-from span.debug.blame import SourceNames, blame
+from span.boundary.format import SourceNames
+from span.debug.blame import blame
 from tests.support.debugging import given, module, node
 
 NODES = ["/stem/Conv", "/layer1/layer1.0/Resize", "input", "head/Add_3"]
-SOURCE = SourceNames(NODES, {"features": "/stem/Conv", "onnx::Add_17": "/layer1/layer1.0/Resize"})
+SOURCE = SourceNames(dict(enumerate(NODES)), {"features": "/stem/Conv", "onnx::Add_17": "/layer1/layer1.0/Resize"})
 
 
 @pytest.fixture(scope="module")

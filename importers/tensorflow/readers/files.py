@@ -14,8 +14,8 @@ from importers.tensorflow.readers.restoring import saved_variables
 from importers.tensorflow.readers.signatures import from_meta_graph, refuse_signature
 from importers.tensorflow.readers.stacks import recorded_stacks, saved_stacks
 from span.errors import InvalidModelError
-from span.formats import detect_format
-from span.support.files import read_bytes
+from span.support.file_kinds import what_it_is
+from span.support.files import read_bytes, read_head
 
 _LATEST_CHECKPOINT = re.compile(rb'^model_checkpoint_path:\s*"(.*)"', re.MULTILINE)
 
@@ -23,7 +23,7 @@ _LATEST_CHECKPOINT = re.compile(rb'^model_checkpoint_path:\s*"(.*)"', re.MULTILI
 def read_file(path: Path, signature: str | None, options: ImportOptions) -> Model:
     container = container_of(path, b"" if path.is_dir() else bytes(read_bytes(path, mapped=True)[:HEAD_BYTES]))
     if container is None:
-        raise InvalidModelError(f"{path} is not a TensorFlow model, but {detect_format(path).name}; use span.load")
+        raise InvalidModelError(f"{path} {what_it_is(path, read_head(path), 'a TensorFlow')}")
     if container == "folder":
         inner = next(path / name for name in (*SAVED_MODEL_FILES, "checkpoint") if (path / name).is_file())
         return read_file(inner, signature, options)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from importers.tensorflow.model import Model, Proto, Signature
 from importers.tensorflow.tensors import shape_of
-from span.errors import InvalidModelError, UsageError
+from span.errors import InvalidModelError, OptionError
 
 
 def choose_signature(names: Collection[str], wanted: str | None, title: str) -> str | None:
@@ -16,13 +16,13 @@ def choose_signature(names: Collection[str], wanted: str | None, title: str) -> 
     if chosen not in names:
         problem = f"has no signature {wanted!r}" if wanted else "has no default signature"
         listed = ", ".join(map(repr, sorted(names)))
-        raise UsageError(f"{title} {problem}; choose among {listed} with --signature or signature=")
+        raise OptionError(f"{title} {problem}; choose among {listed} with --signature or signature=", "signature")
     return chosen
 
 
 def refuse_signature(wanted: str | None, title: str) -> None:
     if wanted is not None:
-        raise UsageError(f"{title} has no signatures, so {wanted!r} cannot be chosen")
+        raise OptionError(f"{title} has no signatures, so {wanted!r} cannot be chosen", "signature")
 
 
 def from_meta_graph(meta: Proto, title: str, signature: str | None) -> Model:

@@ -6,6 +6,7 @@ import numpy as np
 
 from span.backends.interpreter import Interpreter, Observer
 from span.backends.targets import ExecutorKind, Program, Target
+from span.backends.timing import observing_timer
 from span.ir.expr import Call, Constant, Function
 from span.ir.op import Kernel
 from span.ir.values import Value
@@ -42,4 +43,4 @@ def _copied(value: Value) -> Value:
     return None if value is None else np.array(value, order="C")
 
 
-TARGET = Target(compile_function)
+TARGET = Target(compile_function, timer=observing_timer("numpy", compile_function))

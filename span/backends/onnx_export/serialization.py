@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from span import __version__
 from span.backends.onnx_export.element_types import element_code
 from span.backends.onnx_export.graph import Graph, Node, Wire
 from span.backends.onnx_export.metadata import SpanWriter
@@ -17,6 +16,7 @@ from span.ir.dims import UNKNOWN, Shape
 from span.ir.dtypes import Array, DType
 from span.ir.spans import Span
 from span.ir.types import OptionalType, SequenceType, TensorType, Type
+from span.support.version import __version__
 
 # Writes a tensor's bytes elsewhere, and returns the entries of its `external_data`.
 ExternalStore: TypeAlias = Callable[[bytes], Mapping[str, str]]

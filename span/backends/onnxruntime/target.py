@@ -1,6 +1,6 @@
 """Runs a function by exporting it to ONNX."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -8,7 +8,10 @@ from span.backends.onnx_export.interface import with_flat_interface
 from span.backends.onnx_export.model import ExportedModel
 from span.backends.onnx_export.naming import encodable
 from span.backends.onnxruntime.session import Session
+from span.backends.onnxruntime.timing import timed_run
 from span.backends.targets import ExecutorKind, Program, Target
+from span.backends.timing import arguments_of
+from span.boundary.recording import Recording
 from span.errors import UsageError
 from span.ir.dtypes import DType, compute_dtype, convert
 from span.ir.expr import Function
@@ -79,4 +82,10 @@ def _assembled(results: Iterator[Value], type_: Type) -> Value:
     return convert(value, type_.dtype)
 
 
-TARGET = Target(compile_function)
+def _timer(mod: Module, device: str) -> Callable[[Mapping[str, Value]], Recording]:
+    require("onnxruntime", "Profiling on onnxruntime")
+    model = export_function(mod.main)
+    return lambda inputs: timed_run(model, feeds_for(model, mod.main, arguments_of(mod, inputs)))
+
+
+TARGET = Target(compile_function, timer=_timer)

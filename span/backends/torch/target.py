@@ -3,6 +3,7 @@
 from typing import Any
 
 from span.backends.targets import Program, Target
+from span.backends.timing import observing_timer
 from span.ir.expr import Function
 from span.ir.types import TensorType
 from span.support.extras import require
@@ -21,4 +22,9 @@ def _native_type(value: Any) -> TensorType | None:
     return native_type(value)
 
 
-TARGET = Target(compile_function, devices=("cpu", "cuda"), native_type=_native_type)
+TARGET = Target(
+    compile_function,
+    devices=("cpu", "cuda"),
+    native_type=_native_type,
+    timer=observing_timer("torch", compile_function),
+)

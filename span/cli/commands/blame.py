@@ -1,6 +1,5 @@
 """`span blame`."""
 
-import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,16 +27,16 @@ def command(model: Path, query: Sequence[str], as_json: bool, importing: Importi
     QUERY is a name, a module's path such as layer1.0, a line such as model.py:42, or a message from
     onnxruntime, TensorRT or LiteRT. With - it is read from standard input.
     """
+    from span.analysis.nodes import node_of
     from span.debug.blame import blame
-    from span.debug.nodes import node_of
     from span.text.printer import Printer
 
     text = sys.stdin.read() if list(query) == ["-"] else " ".join(query)
     # The node that a runtime refuses may well be one that has no converter here either.
-    lenient = {} if (format_ := detect_format(model).name) == "span" else {"unsupported": "opaque"}
+    taken = detect_format(model).options or ()
+    lenient = {"unsupported": "opaque"} if "unsupported" in taken else {}
     mod = importing.load(model, **{**lenient, **importing.keywords})
-    names = importlib.import_module("importers.onnx.reference").source_names(model) if format_ == "onnx" else None
-    found = blame(mod, text, names)
+    found = blame(mod, text)
     wanted = set(found.exprs)
     printed = {expr: line.strip() for line, expr in Printer(mod, include_spans=False).lines() if expr in wanted}
     lines = {expr: printed.get(expr, f"{printable(expr.label)}: {expr.type}").removesuffix(";") for expr in found.exprs}

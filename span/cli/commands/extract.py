@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from span.backends.exporters import write_module
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_table
-from span.cli.saving import write_module
 from span.errors import UsageError, counted
 from span.support.quoting import printable
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 import span
+from span.backends.exporters import write_module
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_json, echo_table, json_option, progress
 from span.cli.pages import Page, page_options
-from span.cli.saving import write_module
 from span.errors import counted
 from span.support.quoting import printable
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 import span
+from span.backends.exporters import write_module
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_json, echo_table, json_option, progress
 from span.cli.pages import Page, page_options
-from span.cli.saving import write_module
 from span.errors import UsageError, counted
 from span.ir.visit import local_exprs
 from span.support.quoting import printable

@@ -5,12 +5,20 @@ from __future__ import annotations
 import dataclasses
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import span
-from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
+from span.cli.options import (
+    Importing,
+    device_option,
+    importer_options,
+    input_options,
+    model_argument,
+    runtime_options,
+    target_option,
+)
 from span.cli.output import echo_json, echo_table, json_option, progress
 from span.cli.pages import Page, page_options
 from span.cli.places import line_of, name_of, without_empty_columns
@@ -18,9 +26,10 @@ from span.data.given import Given
 from span.data.preprocessing import Preprocessing
 from span.data.samples import samples
 from span.support.files import atomic_write
+from span.support.quoting import printable
 
 if TYPE_CHECKING:
-    from span.debug.profiling import Grouping, ProfileRow
+    from span.debug.profile.profiling import Grouping, ProfileRow
 
 
 @click.command("profile")
@@ -33,6 +42,7 @@ if TYPE_CHECKING:
 @input_options
 @target_option
 @device_option
+@runtime_options
 @json_option
 @page_options()
 @importer_options
@@ -48,6 +58,7 @@ def command(
     seed: int,
     target: str,
     device: str,
+    running: dict[str, Any],
     as_json: bool,
     page: Page,
     importing: Importing,
@@ -55,8 +66,8 @@ def command(
     """Show where time, arithmetic and memory go, by node, module or line."""
     mod = importing.load(model)
     [sample] = samples(mod, inputs, None, preprocessing, seed)
-    with progress(f"profiling on {target}"):
-        report = span.profile(mod, sample.values, target, device, runs=runs, seed=seed)
+    with progress(f"profiling on {running['on'] or target}"):
+        report = span.profile(mod, sample.values, target, device, runs=runs, seed=seed, **running)
     if trace is not None:
         with atomic_write(trace) as file:
             file.write(json.dumps(report.chrome_trace()).encode())
@@ -64,7 +75,15 @@ def command(
     rows = report.by(by, depth)
     if as_json:
         plain = [{f.name: getattr(row, f.name) for f in dataclasses.fields(row) if f.repr} for row in rows]
-        echo_json({"target": target, "seconds": report.seconds, "attributed": report.attributed, "rows": plain})
+        echo_json(
+            {
+                "target": report.target,
+                "seconds": report.seconds,
+                "attributed": report.attributed,
+                "rows": plain,
+                "notes": report.notes,
+            }
+        )
         return
     header = [by, "op", "line", "ms ", "share ", "FLOPs ", "parameters ", "activations ", "source"]
     cells = [_cells(row, by, report.seconds) for row in rows[: top or None]]
@@ -76,9 +95,10 @@ def command(
         )
     flops, weights = sum(row.flops for row in rows), sum(row.parameter_bytes for row in rows)
     totals = f"{_scaled(flops)}FLOPs, {_scaled(weights)}B of parameters"
-    click.echo(
-        f"\n{report.seconds * 1e3:.3f} ms in {target}'s kernels, {report.attributed:.1%} of it attributed; {totals}"
-    )
+    kernels = f"{report.seconds * 1e3:.3f} ms in {report.target}'s kernels"
+    click.echo(f"\n{kernels}, {report.attributed:.1%} of it attributed; {totals}")
+    for note in report.notes:
+        click.echo(printable(note))
 
 
 def _cells(row: ProfileRow, by: Grouping, total: float) -> list[str]:

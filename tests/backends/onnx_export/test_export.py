@@ -238,7 +238,9 @@ def test_the_command(tmp_path, name, options):
     assert_matches(span.run(span.load(tmp_path / name), [X]), span.run(dense_layer(), [X]))
 
 
-@pytest.mark.parametrize(("options", "advice"), [(["m.bin"], "--format"), (["m.span", "--opset", "17"], "ONNX only")])
+@pytest.mark.parametrize(
+    ("options", "advice"), [(["m.bin"], "--format"), (["m.span", "--opset", "17"], "onnx format only")]
+)
 def test_the_command_refuses_before_it_imports(options, advice):
     with pytest.raises(span.UsageError, match=advice):
         CliRunner().invoke(command, ["absent.onnx", "-o", *options], catch_exceptions=False)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import span
-from span.debug.store import Store
+from span.boundary.store import Store
 from tests.support.matching import sample
 
 

@@ -1,6 +1,7 @@
 """Time, arithmetic and memory by source node, module or line."""
 
 import math
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +10,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from span.analysis.costs import estimated_cost, observed_cost
+from span.analysis.nodes import fixed_exprs, is_result, node_of, op_type_of, results_by_node
 from span.data.generation import complete_inputs
 from span.debug.calls import run_whole_calls
-from span.debug.nodes import fixed_exprs, is_result, node_of, op_type_of, results_by_node
-from span.debug.timing import Timed, timed_run
+from span.debug.profile.timing import Timed, attributed, fastest, timing_session
 from span.errors import UsageError
+from span.formats import load
 from span.ir.dims import Dim, substitute
 from span.ir.expr import Call, Constant, Control, Expr
 from span.ir.spans import Span
@@ -49,6 +51,7 @@ class Profile:
     seconds: float
     target: str
     kernels: Sequence[Timed] = field(repr=False)
+    notes: Sequence[str] = ()
 
     @property
     def attributed(self) -> float:
@@ -73,23 +76,27 @@ class Profile:
 
 
 def profile(
-    mod: Module,
+    mod: Module | str | os.PathLike[str],
     inputs: Sequence[Any] | Mapping[str, Any] | None = None,
     target: str = "numpy",
     device: str = "cpu",
     *,
     runs: int = 3,
     seed: int = 0,
+    on: str | None = None,
+    on_options: Mapping[str, Any] | None = None,
 ) -> Profile:
-    """Time a module's kernels on `target`, and add them up by source node.
+    """Time a module's kernels on `target`, or its own file's `on` a runtime, and add them up by source node.
 
     The times are those of the fastest of `runs` runs, after one to warm up.
     """
+    mod = load(mod) if isinstance(mod, str | os.PathLike) else mod
     require_module(mod)
     if type(runs) is not int or runs < 1:
         raise UsageError(f"runs is a count of at least 1, not {runs!r}")
     feeds = complete_inputs(mod, inputs, seed)
-    kernels = timed_run(mod, feeds, target, device, runs)
+    recording = fastest(timing_session(mod, target, device, on, on_options or {}), feeds, runs)
+    kernels = attributed(mod, recording)
     named = results_by_node(mod)
     seconds: dict[Hashable, float] = defaultdict(float)
     for kernel in kernels:
@@ -103,7 +110,9 @@ def profile(
         for node, expr in named.items()
         if node in seconds or node in flops
     ]
-    return Profile(_slowest_first(rows), math.fsum(kernel.seconds for kernel in kernels), target, kernels)
+    return Profile(
+        _slowest_first(rows), math.fsum(kernel.seconds for kernel in kernels), on or target, kernels, recording.notes
+    )
 
 
 def _work(mod: Module, feeds: Mapping[str, Value]) -> tuple[Counter[Hashable], Counter[Hashable]]:

@@ -1,14 +1,13 @@
 """Expressions grouped by the source node that emitted them, which is the unit of every report."""
 
-import re
 from collections.abc import Hashable, Iterable
 
 from span.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem
+from span.ir.spans import Origin
 from span.ir.types import TensorType, TupleType
 from span.ir.visit import local_exprs
 from span.module import Module
-
-_RENAMING = re.compile(r"^fused |(_bn|_mul)?_nchwc(_token_\d+)?$|(/\w+Fusion/?)?(_token_\d+)?$")
+from span.provenance.ropes import origins_held_by, walk_spans
 
 
 def node_of(expr: Expr) -> Hashable:
@@ -65,6 +64,7 @@ def exposable_nodes(mod: Module) -> set[str]:
     return {name for name, plain in results.items() if plain}
 
 
-def before_fusion(name: str) -> str:
-    """The name of a node or of its result, less what onnxruntime adds when it replaces the node."""
-    return _RENAMING.sub("", name)
+def all_origins(mod: Module) -> list[Origin]:
+    """Every source node that the module knows of, those with no expression of their own included."""
+    spans = [*(expr.span for expr in mod.exprs() if expr.span), *(entry.absorbed for entry in mod.absorbed)]
+    return origins_held_by(walk_spans(spans))

@@ -1,0 +1,82 @@
+"""All that `span` knows of an importer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from span.boundary.recording import Session
+from span.module import Module
+
+# The keywords that every built-in importer takes.
+SHARED_OPTIONS = frozenset(
+    {"shape", "dtype", "constants", "custom_convert_map", "freeze_params", "spans", "unsupported", "trust", "mmap"}
+)
+
+
+class SourceNames(NamedTuple):
+    """What a message may call a node besides its name: its position, and the name of a tensor that it makes."""
+
+    nodes: Mapping[int, str] = {}
+    producers: Mapping[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How the tools of a format refer to its nodes, in messages and in profiles.
+
+    Each group of a pattern in `quotes` is a quoted name, and the surest pattern comes first. `unfused` strips from a
+    name what a runtime adds when it replaces the node. `names(mod, path)` gets a path only for a file of this format.
+    """
+
+    quotes: Sequence[str] = ()
+    unfused: Callable[[str], str] = lambda name: name
+    names: Callable[[Module, Path | None], SourceNames] = lambda mod, path: SourceNames()
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of model. A package adds one through the entry point group `span.importers`.
+
+    `matches(path, head)` gets a file's first bytes, or none for a folder. `load(path, **options)` returns a Module;
+    it is passed only the options that the caller gave, and `options` names those that it takes.
+
+    `load` is also given each live object that the format `recognizes`. One that `needs_examples` has no graph until it
+    is run, and gets the inputs of a comparison as `example_inputs`.
+
+    `reference(source)` runs the model in its own framework, as plainly as that allows, and records inner tensors.
+    `runtime` names the runtime that such a file ships on, where that is not the same thing.
+    """
+
+    name: str
+    matches: Callable[[Path, bytes], bool]
+    load: Callable[..., Module]
+    _: KW_ONLY
+    options: Collection[str] | None = None
+    recognizes: Callable[[object], bool] = lambda model: False
+    needs_examples: Callable[[object], bool] = lambda model: False
+    reference: Callable[[Source], Session] | None = None
+    runtime: str | None = None
+    spelling: Spelling = Spelling()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as it was given (a path or a live object), its import, and the options that the import took."""
+
+    model: Any
+    format: Format | None
+    mod: Module
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.model) if isinstance(self.model, str | os.PathLike) else None
+
+
+def comes_from(model: object, *packages: str) -> bool:
+    """Whether the object's class derives from one of these packages. Nothing is imported to find out."""
+    return any(class_.__module__.partition(".")[0] in packages for class_ in type(model).__mro__)

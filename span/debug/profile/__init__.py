@@ -1,0 +1,1 @@
+"""`profile`: time, arithmetic and memory by source node."""
