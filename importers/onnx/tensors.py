@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from importers.onnx.data_files import read_data_file
 from importers.onnx.value_types import dtype_of, text
 from importers.onnx.wire import VIEW_KEY
 from span.errors import InvalidModelError
 from span.ir.dtypes import STRING, Array, DType
-from span.support.files import read_bytes
 
 _NARROW_WIDTH = re.compile(r"(?:u?int|float)([246])(?!\d)")
 _MOST_DENSE_ELEMENTS = 1 << 30
@@ -76,7 +76,7 @@ class TensorReader:
     def _external(self, name: str, entries: dict[str, str], needed: int) -> memoryview:
         location = text(entries.get("location", ""))
         if location not in self._files:
-            self._files[location] = read_bytes(self._external_path(name, location), mapped=self._mapped)
+            self._files[location] = read_data_file(self._external_path(name, location), mapped=self._mapped)
         file, start, length = self._files[location], int(entries.get("offset", 0)), int(entries.get("length", needed))
         if start < 0 or length < 0:
             raise ValueError("its external data has a negative offset or length")

@@ -119,3 +119,19 @@ def test_a_download_cache_links_the_model_and_its_data_into_one_store(tmp_path):
     for file in external(tmp_path / "blobs"):
         (tmp_path / "snapshot" / file.name).symlink_to(file)
     assert_matches(span.load(tmp_path / "snapshot" / "m.onnx").params["w"], WEIGHT, tolerance=0)
+
+
+def test_a_file_for_each_tensor_keeps_none_open(tmp_path):
+    resource = pytest.importorskip("resource")
+    body = " ".join(f"x{k + 1} = Add(x{k}, w{k})" for k in range(300))
+    model = parse(f"g (float[512] x0) => (float[512] x300) {{ {body} }}")
+    model.graph.initializer.extend(numpy_helper.from_array(np.full(512, k, "float32"), f"w{k}") for k in range(300))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        mod, params = from_onnx(tmp_path / "m.onnx")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert not params["w7"].flags.writeable
+    assert span.run(mod, [np.zeros(512, "float32")])[0][0] == sum(range(300))
