@@ -79,7 +79,7 @@ class Table:
     def _address(self, field: int) -> int | None:
         return self.position + self._offsets[field] if field < len(self._offsets) and self._offsets[field] else None
 
-    def _vector(self, field: int) -> tuple[int, int]:
+    def extent(self, field: int) -> tuple[int, int]:
         """Where its elements start, and how many there are. An absent vector is empty."""
         address = self._address(field)
         if address is None:
@@ -92,26 +92,33 @@ class Table:
         return default if address is None else self.source.number(code, address)
 
     def numbers(self, field: int, code: str = "i") -> tuple[Any, ...]:
-        start, count = self._vector(field)
+        start, count = self.extent(field)
         return self.source.numbers(code, start, count) if count else ()
 
     def array(self, field: int, dtype: str) -> Array:
-        start, count = self._vector(field)
+        start, count = self.extent(field)
         return np.frombuffer(self.source.part(start, count * np.dtype(dtype).itemsize), dtype)
 
     def bytes(self, field: int) -> memoryview:
-        return self.source.part(*self._vector(field))
+        return self.source.part(*self.extent(field))
 
     def text(self, field: int) -> str:
         encoded = self.bytes(field)
         self.source.spend(len(encoded))
         return str(encoded, "utf-8", "replace")
 
+    def texts(self, field: int) -> list[str]:
+        start, count = self.extent(field)
+        places = (start + 4 * index + offset for index, offset in enumerate(self.source.numbers("I", start, count)))
+        encoded = [self.source.part(place + 4, self.source.number("I", place)) for place in places]
+        self.source.spend(sum(map(len, encoded)))
+        return [str(item, "utf-8", "replace") for item in encoded]
+
     def table(self, field: int) -> Table | None:
         address = self._address(field)
         return None if address is None else self.source.table(address)
 
     def tables(self, field: int) -> list[Table]:
-        start, count = self._vector(field)
+        start, count = self.extent(field)
         offsets = self.source.numbers("I", start, count)
         return [Table(self.source, start + 4 * index + offset) for index, offset in enumerate(offsets)]

@@ -9,7 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from importers.common.wire import CutOff
-from importers.onnx.detection import is_onnx
+from importers.onnx.detection import ORT_IDENTIFIER, is_onnx
+from importers.onnx.ort_file import read_ort
 from importers.onnx.tensors import TensorReader
 from importers.onnx.value_types import text
 from importers.onnx.wire import without_weights
@@ -22,13 +23,14 @@ _FIRST_IR_WITH_OPSETS = 3
 
 @dataclass(eq=False)
 class Model:
-    """`symbols` are the names of the sizes that the imported inputs have."""
+    """`symbols` are the names of the sizes that the imported inputs have. `channel_block` is found on demand."""
 
     proto: Any
     title: str
     tensors: TensorReader
     opset_override: int | None
     symbols: set[str] = field(default_factory=set)
+    channel_block: int | None = None
 
     def __post_init__(self) -> None:
         self.functions = {(op_name(f.domain, f.name), f.overload): f for f in self.proto.functions}
@@ -68,6 +70,8 @@ def open_model(source: object, opset: int | None, mapped: bool) -> Model:
 
 
 def _parsed(data: memoryview, path: Path | None, title: str) -> Any:
+    if data[4:8] == ORT_IDENTIFIER:
+        return read_ort(data, title)
     try:
         return onnx.ModelProto.FromString(without_weights(data))
     except (ValueError, DecodeError) as error:

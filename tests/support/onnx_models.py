@@ -6,12 +6,13 @@ import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
 
+import span
 from importers import from_onnx
 from tests.support.importing import check_import
 from tests.support.matching import OPERATOR
 
 _IR_VERSION = 10
-_OTHER_DOMAINS = {"com.microsoft": 1, "ai.onnx.ml": 3}
+_OTHER_DOMAINS = {"com.microsoft": 1, "com.microsoft.nchwc": 1, "ai.onnx.ml": 3}
 
 
 class Fixed:
@@ -59,6 +60,20 @@ def run_in_onnxruntime(model, inputs, optimize=False):
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"]).run(None, inputs)
 
 
+def saved_by_onnxruntime(model, path):
+    """The model as onnxruntime saves it with all its optimisations. The path's ending chooses the format."""
+    onnxruntime = pytest.importorskip("onnxruntime")
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.optimized_model_filepath = 3, str(path)
+    onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return path
+
+
+def with_weights(model, **weights):
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    return model
+
+
 def check_model(model, inputs, expected=None, tolerance=OPERATOR, steps=0, **options):
     """Compare with onnxruntime, unless `expected` is given."""
     expected = run_in_onnxruntime(model, inputs) if expected is None else expected
@@ -75,6 +90,11 @@ def check_node(op_type, *operands, expected=None, tolerance=OPERATOR, steps=0, s
         ]
         check_model(model, inputs, expected, tolerance, steps, shape={name: loose})
     return check_model(model, inputs, expected, tolerance, steps)
+
+
+def check_refused(reason, op_type, *operands, **attrs):
+    with pytest.raises(span.SpanError, match=reason):
+        from_onnx(node_model(op_type, *operands, **attrs)[0])
 
 
 def ints(*values):

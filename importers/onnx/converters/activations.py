@@ -128,10 +128,12 @@ def clip(x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
 # The functions that recurrent and fused operators choose by name, each with the parameters that it takes.
 _NAMED: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
     "affine": (lambda x, alpha=1.0, beta=0.0: x * alpha + beta, ("alpha", "beta")),
+    "celu": (celu, ("alpha",)),
     "elu": (elu, ("alpha",)),
     "hardsigmoid": (hard_sigmoid, ("alpha", "beta")),
     "hardswish": (hard_swish, ()),
     "leakyrelu": (leaky_relu, ("alpha",)),
+    "parametricsoftplus": (lambda x, alpha=1.0, beta=1.0: ops.softplus(x * beta) * alpha, ("alpha", "beta")),
     "relu": (relu, ()),
     "scaledtanh": (lambda x, alpha=1.0, beta=1.0: ops.tanh(x * beta) * alpha, ("alpha", "beta")),
     "selu": (selu, ("alpha", "gamma")),

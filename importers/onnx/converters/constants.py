@@ -50,3 +50,8 @@ def constant_of_shape(shape: Expr, *, value: Array | None = None, node: Node) ->
 @converter("Range", since=11, ignored=["stash_type"])
 def range_(start: Expr, limit: Expr, delta: Expr) -> Expr:
     return ops.arange(start, limit, delta)
+
+
+@converter("com.microsoft::Range", since=1)
+def range_by_ones(start: Expr, limit: Expr, delta: Expr | None = None) -> Expr:
+    return ops.arange(start, limit, delta or const(1, start.dtype))

@@ -26,6 +26,7 @@ def gather_elements(x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
 
 
 @converter("GatherND", since=11)
+@converter("com.microsoft::GatherND", since=1)
 def gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0, node: Node) -> Expr:
     if not isinstance(indices.shape[-1], int):
         indices = _with_depth(indices, indices.rank - 1 + x.rank - batch_dims - node.declared_rank())

@@ -1,4 +1,4 @@
-"""The linear models and support vector regression of `ai.onnx.ml`, and what its models do with their scores."""
+"""The linear models of `ai.onnx.ml`, and what its models do with their scores."""
 
 import math
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def labelled(choices: Expr, numbers: Sequence[int], names: Sequence[str]) -> Exp
     return ops.gather(const(list(names)) if names else const(numbers, INT64), ops.cast(choices, INT64), axis=0)
 
 
-def _scores(x: Expr, coefficients: Sequence[float], intercepts: Sequence[float], rows: int, node: Node) -> Expr:
+def linear_scores(x: Expr, coefficients: Sequence[float], intercepts: Sequence[float], rows: int, node: Node) -> Expr:
     weight = model_weight(node, "coefficients", np.array(coefficients, FLOAT32).reshape(rows, -1))
     bias = model_weight(node, "intercepts", np.array(intercepts, FLOAT32)) if intercepts else None
     return ops.linear(ops.cast(as_rows(x), FLOAT32), weight, bias)
@@ -63,7 +63,7 @@ def linear_regressor(
     targets: int = 1,
     node: Node,
 ) -> Expr:
-    return transformed(_scores(x, coefficients, intercepts, targets, node), post_transform)
+    return transformed(linear_scores(x, coefficients, intercepts, targets, node), post_transform)
 
 
 # `multi_class` records how the model was trained; `post_transform` says all that follows from it.
@@ -81,46 +81,8 @@ def linear_classifier(
     classes = len(classlabels_ints or classlabels_strings)
     if intercepts and len(intercepts) != classes:
         raise Unsupported("it does not have a row of coefficients for each class")
-    scores = _scores(x, coefficients, intercepts, classes, node)
+    scores = linear_scores(x, coefficients, intercepts, classes, node)
     return [
         labelled(ops.argmax(scores, axis=1), classlabels_ints, classlabels_strings),
         transformed(scores, post_transform),
     ]
-
-
-@converter("ai.onnx.ml::SVMRegressor", since=1)
-def svm_regressor(
-    x: Expr,
-    *,
-    coefficients: Sequence[float],
-    rho: Sequence[float],
-    kernel_params: Sequence[float] = (0.0, 0.0, 0.0),
-    kernel_type: str = "LINEAR",
-    n_supports: int = 0,
-    one_class: int = 0,
-    post_transform: str = "NONE",
-    support_vectors: Sequence[float] = (),
-    node: Node,
-) -> Expr:
-    if post_transform != "NONE":
-        raise Unsupported("a post_transform is not supported")
-    x = ops.cast(as_rows(x), FLOAT32)
-    if n_supports:
-        vectors = model_weight(node, "support_vectors", np.array(support_vectors, FLOAT32).reshape(n_supports, -1))
-        x = _kernel(x, vectors, kernel_type, *kernel_params)
-    scores = _scores(x, coefficients, rho, 1, node)
-    return ops.where(ops.greater(scores, 0), const(1.0), -1.0) if one_class else scores
-
-
-def _kernel(x: Expr, vectors: Expr, kind: str, gamma: float, offset: float, degree: float) -> Expr:
-    match kind:
-        case "LINEAR":
-            return ops.linear(x, vectors)
-        case "POLY":
-            return ops.power(ops.linear(x, vectors) * gamma + offset, degree)
-        case "SIGMOID":
-            return ops.tanh(ops.linear(x, vectors) * gamma + offset)
-        case "RBF":
-            difference = ops.expand_dims(x, axes=[1]) - vectors
-            return ops.exp(ops.reduce_sum(difference * difference, axes=[2]) * -gamma)
-    raise ValueError(f"{kind!r} is not a kernel_type")

@@ -1,7 +1,9 @@
 """Matrix products, and other operators on matrices."""
 
+import numpy as np
+
 from importers.onnx.converters.activations import scaled
-from importers.onnx.converters.operands import as_size
+from importers.onnx.converters.operands import as_size, choice
 from importers.onnx.table import converter
 from importers.onnx.value_types import dtype_of
 from span import ops
@@ -30,6 +32,19 @@ def gemm(
 @converter("Einsum", since=12)
 def einsum(*operands: Expr, equation: str) -> Expr:
     return ops.einsum(*operands, equation=equation)
+
+
+@converter("com.microsoft::MatMulInteger16", since=1)
+def matmul_integer16(a: Expr, b: Expr) -> Expr:
+    wide = np.uint32 if a.dtype == b.dtype == np.uint16 else np.int32
+    return ops.cast(a, wide) @ ops.cast(b, wide)
+
+
+@converter("com.microsoft::CDist", since=1)
+def distances(a: Expr, b: Expr, *, metric: str = "sqeuclidean") -> Expr:
+    difference = ops.expand_dims(a, axes=[1]) - b
+    squares = ops.reduce_sum(difference * difference, axes=[2])
+    return ops.sqrt(squares) if choice("metric", metric, {"sqeuclidean": False, "euclidean": True}) else squares
 
 
 @converter("Det", since=11)

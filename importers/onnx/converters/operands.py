@@ -26,6 +26,17 @@ def choice(attribute: str, value: object, meanings: Mapping[Any, _T]) -> _T:
     return meanings[value]
 
 
+def flag(attribute: str, value: int) -> bool:
+    """Some of onnxruntime's kernels take any value but 1 as false, and others any but 0 as true."""
+    return choice(attribute, value, {0: False, 1: True})
+
+
+def refuse_if_set(**options: object) -> None:
+    for name, value in options.items():
+        if value:
+            raise Unsupported(f"this setting of {name} is not supported")
+
+
 def scalar(x: Expr) -> Expr:
     """Exporters often store a scalar as a vector of one."""
     return ops.reshape(x, []) if x.rank else x

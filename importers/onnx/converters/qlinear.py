@@ -5,6 +5,8 @@ from typing import Any
 
 from importers.onnx.converters import activations as act
 from importers.onnx.converters import pooling
+from importers.onnx.converters.kernel_windows import kernel_average_pool
+from importers.onnx.converters.operands import is_known_to_be
 from importers.onnx.converters.quantization import (
     dequantize,
     dynamic_quantize,
@@ -47,20 +49,26 @@ def _add_unary(name: str, function: Callable[..., Expr]) -> None:
     converter(f"com.microsoft::QLinear{name}", since=1)(convert)
 
 
-def _softmax(x: Expr, *, opset: int, axis: int = -1) -> Expr:
-    return ops.softmax(x, axis=axis) if opset >= 13 else act.over_trailing_axes(ops.softmax, x, axis)
+@converter("com.microsoft::QLinearSoftmax", since=1)
+def qlinear_softmax(
+    x: Expr, scale: Expr, zero: Expr | None, y_scale: Expr, y_zero: Expr | None = None, *, opset: int, axis: int = -1
+) -> Expr:
+    real = dequantize(x, scale, zero)
+    y = ops.softmax(real, axis=axis) if opset >= 13 else act.over_trailing_axes(ops.softmax, real, axis)
+    # The kernel counts a probability of 1 as a whole number of steps, rounded down.
+    shortfall = ops.floor(1 / per_tensor(y_scale)) * per_tensor(y_scale)
+    return _quantized(y if is_known_to_be(shortfall, 1) else y * shortfall, y_scale, y_zero, x)
 
 
 def _mean(x: Expr, *, axes: Sequence[int], keepdims: int) -> Expr:
     return ops.reduce_mean(x, axes=axes or None, keepdims=bool(keepdims))
 
 
-_add_unary("AveragePool", pooling.average_pool)
+_add_unary("AveragePool", kernel_average_pool)
 _add_unary("GlobalAveragePool", pooling.global_average_pool)
 _add_unary("LeakyRelu", act.leaky_relu)
 _add_unary("ReduceMean", _mean)
 _add_unary("Sigmoid", act.sigmoid)
-_add_unary("Softmax", _softmax)
 
 
 @converter("com.microsoft::QLinearAdd", "com.microsoft::QLinearMul", since=1)
@@ -121,9 +129,9 @@ def qgemm(
     total = matmul_integer(a.mT if transA else a, b.mT if transB else b, a_zero, b_zero)
     total = total if bias is None else total + bias
     multiplier = act.scaled(per_tensor(a_scale), alpha) * b_scale
-    if y_scale is None:
-        return ops.cast(total, FLOAT32) * multiplier
-    return requantized(total, multiplier / per_tensor(y_scale), const(0, a.dtype) if y_zero is None else y_zero)
+    multiplier = multiplier if y_scale is None else multiplier / per_tensor(y_scale)
+    # It is the zero point, and not the scale, that makes the result an integer.
+    return ops.cast(total, FLOAT32) * multiplier if y_zero is None else requantized(total, multiplier, y_zero)
 
 
 @converter("com.microsoft::MatMulIntegerToFloat", since=1)

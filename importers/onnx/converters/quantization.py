@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+import onnx
 
 from importers.onnx.converters.casts import converted
 from importers.onnx.converters.convolution import conv
+from importers.onnx.converters.kernel_windows import kernel_conv
 from importers.onnx.converters.operands import is_known_to_be
+from importers.onnx.graph import Node
 from importers.onnx.table import converter
 from importers.onnx.value_types import dtype_of
 from span import ops
@@ -28,6 +31,12 @@ def _zero_point(given: Expr | None, dtype: DType) -> Expr:
 
 @converter("QuantizeLinear", since=10)
 @converter("com.microsoft::QuantizeLinear", since=1)
+def quantize_in_float32(x: Expr, scale: Expr, zero_point: Expr | None = None, **attrs: Any) -> Expr:
+    """Before opset 23 nothing says in which type to divide, and onnxruntime widens."""
+    return quantize(x, scale, zero_point, **{"precision": onnx.TensorProto.FLOAT, **attrs})
+
+
+@converter("QuantizeLinear", since=23)
 def quantize(
     x: Expr,
     scale: Expr,
@@ -130,9 +139,12 @@ def qlinear_conv(
     bias: Expr | None = None,
     *,
     channels_last: int = 0,
+    node: Node,
     **window: Any,
 ) -> Expr:
     channels = -1 if channels_last else 1
-    total = conv(centred(ops.move_axis(x, channels, 1), x_zero), centred(weight, weight_zero, axis=0), bias, **window)
+    convolve = conv if node.op_type == "QLinearConv" else kernel_conv
+    data, filters = centred(ops.move_axis(x, channels, 1), x_zero), centred(weight, weight_zero, axis=0)
+    total = convolve(data, filters, bias, **window)
     multiplier = per_tensor(x_scale) * lined_up(weight_scale, 1, x.rank) / per_tensor(y_scale)
     return ops.move_axis(requantized(total, multiplier, y_zero), 1, channels)

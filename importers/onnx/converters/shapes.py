@@ -113,6 +113,7 @@ def unsqueeze_by_attribute(x: Expr, *, axes: Sequence[int]) -> Expr:
 
 
 @converter("Unsqueeze", since=13)
+@converter("com.microsoft::ExpandDims", since=1)
 def unsqueeze(x: Expr, axes: Expr, *, node: Node) -> Expr:
     known = known_ints(axes)
     if known is not None:

@@ -1,10 +1,11 @@
-import numpy as np
 import pytest
 
 from tests.support.matching import sample
 from tests.support.onnx_models import (
     check_node,
-    integers,
+    check_refused,
+    node_model,
+    run_in_onnxruntime,
 )
 
 MS = "com.microsoft::"
@@ -34,14 +35,16 @@ def test_gelus():
     check_node(MS + "QuickGelu", X)
 
 
-def test_skip_norms():
-    skip, vectors, outputs = sample(2, 3, 8, seed=1), [sample(8, seed=seed) for seed in range(3)], ["y", "", "", "sum"]
-    check_node(MS + "SkipLayerNormalization", X, skip, *vectors, outputs=outputs, epsilon=0.01)
-    check_node(MS + "SkipLayerNormalization", X, skip[0], vectors[0])
-    check_node(MS + "SkipSimplifiedLayerNormalization", X, skip, *vectors[:2], outputs=outputs, epsilon=0.01)
+@pytest.mark.parametrize("activation", ["Celu", "ParametricSoftplus"])
+def test_fused_gemm_with_a_rare_activation(activation):
+    parameters = {"activation_alpha": 0.2, "activation_beta": None if activation == "Celu" else 0.7}
+    check_node(MS + "FusedGemm", sample(3, 5), sample(5, 7), activation=activation, **parameters)
 
 
-def test_embed_layer_norm():
-    tokens, segments = (integers(2, 3, dtype="int32", low=0, high=high) for high in (7, 2))
-    tables, mask = (sample(7, 8), sample(5, 8), sample(2, 8)), np.array([[1, 1, 1], [1, 0, 0]], "int32")
-    check_node(MS + "EmbedLayerNormalization", tokens, segments, *tables, sample(8), sample(8, seed=1), mask, outputs=3)
+def test_a_transposed_product_with_a_vector_is_refused():
+    check_refused("transA", MS + "FusedMatMul", sample(3, 3), sample(3), transA=1)
+
+
+def test_gemm_fast_gelu_is_its_two_parts():
+    expected = run_in_onnxruntime(*node_model(MS + "FastGelu", X @ sample(8, 5), sample(5)))
+    check_node(MS + "GemmFastGelu", X, sample(8, 5), sample(5), expected=expected)

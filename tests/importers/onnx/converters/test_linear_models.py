@@ -17,9 +17,3 @@ def test_linear_models(transform):
 def test_probit():
     attrs = {"coefficients": [1.0], "intercepts": [0.0], "post_transform": "PROBIT"}
     check_node(ML + "LinearRegressor", sample(7, 1, low=0.05, high=0.95), **attrs)
-
-
-@pytest.mark.parametrize("kernel", ["LINEAR", "POLY", "RBF", "SIGMOID"])
-def test_svm_regressor(kernel):
-    attrs = {"support_vectors": sample(15).tolist(), "n_supports": 3, "coefficients": [0.5, -1.0, 2.0], "rho": [0.3]}
-    check_node(ML + "SVMRegressor", sample(7, 5), kernel_type=kernel, kernel_params=[0.4, 0.2, 3.0], **attrs)

@@ -7,6 +7,8 @@ from tests.support.onnx_models import (
     Fixed,
     both_ways,
     check_node,
+    integers,
+    ints,
 )
 
 
@@ -35,3 +37,15 @@ def test_trilu(given, upper):
 def test_eye_like_and_det():
     check_node("EyeLike", sample(3, 5), k=-1, dtype=TensorProto.INT32)
     check_node("Det", sample(2, 3, 3))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_distances(metric):
+    check_node("com.microsoft::CDist", sample(3, 4), sample(5, 4), metric=metric)
+
+
+def test_onnxruntimes_forerunners_of_standard_operators():
+    check_node("com.microsoft::MatMulInteger16", integers(3, 4, dtype="int16"), integers(4, 2, dtype="int16"))
+    check_node("com.microsoft::Range", np.int64(1), np.int64(5))
+    check_node("com.microsoft::GatherND", sample(3, 4), ints([1, 2], [0, -1]))
+    check_node("com.microsoft::ExpandDims", sample(3, 4), Fixed(-1, "int32"))

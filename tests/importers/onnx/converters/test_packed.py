@@ -3,11 +3,13 @@ import onnx
 import pytest
 
 from importers.onnx.converters.gguf import FORMATS
+from tests.support.importing import op_names
 from tests.support.matching import sample
 from tests.support.onnx_models import (
     Fixed,
     check_model,
     check_node,
+    check_refused,
     integers,
     ints,
     node_model,
@@ -44,3 +46,34 @@ def test_gguf_formats_against_the_standards_reference(name):
     model, inputs = node_model("DequantizePacked", integers(6 * size), format=name, shape=[3, 2 * values], opset=29)
     with np.errstate(all="ignore"):
         check_model(model, inputs, ReferenceEvaluator(model).run(None, inputs), tolerance=0)
+
+
+def test_a_projection_that_is_left_out():
+    operands = sample(2, 48), Fixed(integers(0, 3, 8)), Fixed(sample(0, 3)), None, None, sample(5)
+    check_node("com.microsoft::MatMulNBits", *operands, K=48, N=5, block_size=16)
+
+
+def test_shuffled_groups_with_packed_zero_points_are_refused():
+    operands = sample(5, 32), integers(3, 2, 8), sample(6), integers(3), integers(32, dtype="int32", low=0, high=2)
+    check_refused("g_idx", "com.microsoft::MatMulNBits", *operands, K=32, N=3, block_size=16)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1], ids=["fp4", "nf4"])
+@pytest.mark.parametrize(("inputs", "outputs"), [(32, 3), (21, 5)])
+def test_matmul_bnb4(quant_type, inputs, outputs):
+    count = inputs * outputs
+    operands = sample(2, 3, inputs), Fixed(integers(-(-count // 2))), Fixed(sample(-(-count // 16)))
+    mod = check_node("com.microsoft::MatMulBnb4", *operands, K=inputs, N=outputs, block_size=16, quant_type=quant_type)
+    assert "dequantize" in op_names(mod)
+
+
+def test_an_index_out_of_range_gathers_zeros():
+    operands = Fixed(integers(5, 16)), ints([7, -9, 1]), Fixed(sample(5, 2))
+    check_node("com.microsoft::GatherBlockQuantized", *operands, block_size=16)
+
+
+@pytest.mark.parametrize(("scales", "block_size"), [((5, 2), 16), ((5, 1), 0), ((1, 1), 0)])
+def test_gathering_narrow_floats(scales, block_size):
+    table = Fixed(sample(5, 32), onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN))
+    operands = table, ints(4, 0), Fixed(sample(*scales))
+    check_node("com.microsoft::GatherBlockQuantized", *operands, block_size=block_size, opset=21)

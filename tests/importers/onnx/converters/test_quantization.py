@@ -103,3 +103,19 @@ def test_products_with_a_float_result():
     b, scales, zeros, bias = weights(5, 7), sample(7, low=0.01), integers(7, dtype="int8", low=-9, high=9), sample(7)
     check_node("com.microsoft::DynamicQuantizeMatMul", sample(2, 3, 5), b, scales, zeros, bias)
     check_node("com.microsoft::MatMulIntegerToFloat", integers(3, 5), b, floats(0.1), scales, np.uint8(7), zeros, bias)
+
+
+def test_qgemm_with_a_scale_but_no_zero_point_gives_floats():
+    check_node("com.microsoft::QGemm", *quantised(3, 5), *quantised(5, 7, seed=1), None, np.float32(0.5))
+
+
+@pytest.mark.parametrize("scale", [0.007, 0.3])
+def test_softmax_counts_whole_steps(scale):
+    model, inputs = node_model("com.microsoft::QLinearSoftmax", *quantised(20, 4), np.float32(scale), np.uint8(10))
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("opset", 18))
+    check_model(model, inputs)
+
+
+@pytest.mark.parametrize("op", ["QuantizeLinear", "com.microsoft::QuantizeLinear"])
+def test_float16_is_divided_in_float32_before_the_opset_that_says_otherwise(op):
+    check_node(op, sample(999, dtype="float16", low=-9, high=9), np.float16(0.0713), np.uint8(128), opset=21)
