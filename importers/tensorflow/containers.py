@@ -74,10 +74,9 @@ def _first_fields(data: bytes | None) -> dict[int, bytes]:
                 return {}
             if data and wire_type == BYTES and number not in found:
                 found[number] = data[start:end]
-    except CutOff:
-        pass
-    except ValueError:
-        return {}
+    except ValueError as error:
+        # A file's head ends in the middle of a field.
+        return found if isinstance(error, CutOff) else {}
     return found
 
 
@@ -90,9 +89,8 @@ def _is_checkpoint(path: Path) -> bool:
 
 
 def _tail(path: Path, length: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - length, 0))
-            return file.read(length)
-    except OSError:
+    if not path.is_file():
         return b""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - length, 0))
+        return file.read(length)

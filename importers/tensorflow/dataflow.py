@@ -114,14 +114,14 @@ class _Nesting:
                 self._frames[frame].append(merge)
         elif len(merge.inputs) == len(entering):
             for selector, _ in sources[0] - common:
-                arms = {
-                    port: x for x, own in zip(entering, sources, strict=True) for key, port in own if key == selector
-                }
-                if isinstance(selector, Tensor) and len(arms) == len(entering) == len(
-                    self._first_switch[selector].inputs
-                ):
-                    self._joins[merge] = selector, arms
+                self._try_join(merge, selector, sources)
         return common
+
+    def _try_join(self, merge: Node, selector: Hashable, sources: list[_Guards]) -> None:
+        """A Merge joins a branch if each of its inputs comes from another of the selector's arms, and none is left."""
+        arms = {port: x for x, own in zip(merge.inputs, sources, strict=True) for key, port in own if key == selector}
+        if isinstance(selector, Tensor) and len(arms) == len(sources) == len(self._first_switch[selector].inputs):
+            self._joins[merge] = selector, arms
 
     def _join_frame(self, node: Node, earlier: Node) -> _Guard | None:
         if earlier not in self._frame_of:
@@ -199,12 +199,10 @@ class _Nesting:
             _forward(merge, Tensor(branch, port))
 
     def _build_loop(self, frame: _Guard, members: list[Node], active: _Guards) -> None:
-        merges, switches, exits = ([n for n in members if _role(n) == role] for role in ("Merge", "Switch", "Exit"))
+        merges, switches, exits = (_with_role(members, role) for role in ("Merge", "Switch", "Exit"))
         tests = {switch.controls[-1].node for switch in switches}
-        ports = {merge: port for port, merge in enumerate(merges)}
-        ports |= {switch: ports[switch.inputs[0].node] for switch in switches if switch.inputs[0].node in ports}
-        leaving = [_past_identities(exit_.inputs[0]) for exit_ in exits]
-        if len(tests) != 1 or not all(node in ports and _role(node) == "Switch" and not port for node, port in leaving):
+        ports = _loop_ports(merges, switches, exits)
+        if len(tests) != 1 or len(ports) != len(exits):
             for node in members:
                 node.refusal = _MALFORMED
             return
@@ -218,8 +216,19 @@ class _Nesting:
             _forward(merge, Tensor(loop.current, port))
         loop.finish(*(self._block(results, [], frame, active, loop) for results in ([Tensor(test, 0)], steps)))
         self._guards[loop] = _NO_GUARDS.union(*(self._guards[exit_] for exit_ in exits))
-        for exit_, (switch, _) in zip(exits, leaving, strict=True):
-            _forward(exit_, Tensor(loop, ports[switch]))
+        for exit_, port in ports.items():
+            _forward(exit_, Tensor(loop, port))
+
+
+def _loop_ports(merges: list[Node], switches: list[Node], exits: list[Node]) -> dict[Node, int]:
+    """The loop variable that each Exit gives, if it reads the false side of that variable's Switch."""
+    of_merge = {merge: port for port, merge in enumerate(merges)}
+    leaving = {Tensor(switch, 0): of_merge.get(switch.inputs[0].node) for switch in switches}
+    return {exit_: port for exit_ in exits if (port := leaving.get(_past_identities(exit_.inputs[0]))) is not None}
+
+
+def _with_role(nodes: list[Node], role: str) -> list[Node]:
+    return [node for node in nodes if _role(node) == role]
 
 
 def _role(node: Node) -> str | None:

@@ -85,18 +85,20 @@ class Endpoints:
         dtype = dtypes[port] if port < len(dtypes) else _guessed_dtype(node)
         if isinstance(dtype, str):
             raise InputError(f"{tensor.name!r} cannot be an input: it holds a {dtype}, not a tensor")
-        shapes = node.declared_shapes()
-        shape = shapes[port] if port < len(shapes) else None
-        if node.op_type in PLACEHOLDERS or node.op_type == "PlaceholderWithDefault":
-            declared = node.attribute("shape")
-            ambiguous = declared == () and self._graph.model.graph.versions.producer < _SCALAR_PLACEHOLDERS_SINCE
-            if not ambiguous or not {*_spellings(tensor), key} & {*self._options.shape}:
-                shape = shape if declared is None else declared
-        if shape is None and key is not None and self._signature:
-            shape = self._signature.shapes.get(key)
         keys = self._signature.inputs if self._signature else {}
         aliases = [name for name in _spellings(tensor) if name not in keys]
-        return Input(stand_in or node.twin(Node), key or tensor.name, aliases, shape, dtype)
+        return Input(stand_in or node.twin(Node), key or tensor.name, aliases, self._shape(tensor, key), dtype)
+
+    def _shape(self, tensor: Tensor, key: str | None) -> Sequence[int | None] | None:
+        """What the placeholder declares, else what TensorFlow inferred, else what the signature says."""
+        node, port = tensor
+        declared = node.attribute("shape") if node.op_type in (*PLACEHOLDERS, "PlaceholderWithDefault") else None
+        ambiguous = declared == () and self._graph.model.graph.versions.producer < _SCALAR_PLACEHOLDERS_SINCE
+        if ambiguous and {*_spellings(tensor), key} & {*self._options.shape}:
+            declared = None
+        signed = self._signature.shapes.get(key) if self._signature and key is not None else None
+        shapes = (declared, *node.declared_shapes()[port : port + 1], signed)
+        return next((shape for shape in shapes if shape is not None), None)
 
     def _outputs(self, names: Sequence[str] | None, cut: list[Tensor]) -> dict[str, Tensor]:
         keys = self._signature.outputs if self._signature else {}

@@ -1,12 +1,14 @@
 """Dtypes, shapes and tensors from their protocol buffers."""
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from importers.common.wire import read_varint
 from importers.tensorflow.model import Proto
 from span.errors import InvalidModelError
 from span.ir.dtypes import STRING, Array, DType, as_dtype
@@ -72,18 +74,42 @@ def array_of(proto: Proto, contents: Mapping[bytes, memoryview]) -> Array | None
     if isinstance(dtype, str):
         return None
     shape = tuple([dim.size for dim in proto.tensor_shape.dim])
-    if min(shape, default=0) < 0 or len(shape) > _MOST_AXES or math.prod(filter(None, shape)) >> 48:
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 48:
         raise InvalidModelError(f"a constant is damaged: {shape} is not a possible shape")
-    if data := proto.tensor_content:
-        return array_from_bytes(contents.get(data, data) if len(data) < 64 else data, shape, dtype, "a constant")
-    values, count = _listed_values(proto, dtype), math.prod(shape)
+    if len(shape) > _MOST_AXES:
+        raise InvalidModelError(f"a constant has {len(shape)} axes, which is over our limit of {_MOST_AXES}")
+    if not (data := proto.tensor_content):
+        return _filled(_listed_values(proto, dtype), shape)
+    data = contents.get(data, data) if len(data) < 64 else data
+    return _packed_strings(data, shape) if dtype == STRING else array_from_bytes(data, shape, dtype, "a constant")
+
+
+def _packed_strings(data: bytes | memoryview, shape: tuple[int, ...]) -> Array:
+    """As TensorFlow's graph optimisers write them: every string's length, then every string."""
+    lengths, start, view = [], 0, memoryview(data)
+    try:
+        for _ in range(math.prod(shape)):
+            length, start = read_varint(view, start, len(view))
+            lengths.append(length)
+    except ValueError as error:
+        raise InvalidModelError(f"a constant is damaged: it holds too few strings for the shape {shape}") from error
+    bounds = list(itertools.accumulate(lengths, initial=start))
+    if bounds[-1] != len(view):
+        raise InvalidModelError("a constant is damaged: its strings' lengths do not add up to its own")
+    return _text_array([bytes(view[first:last]) for first, last in itertools.pairwise(bounds)]).reshape(shape)
+
+
+def _filled(values: Array, shape: tuple[int, ...]) -> Array:
+    count, dtype = math.prod(shape), values.dtype
     if len(values) == count:
         return values.reshape(shape)
     # The last value repeats to fill the shape, and no value at all means zeros.
     if len(values) <= 1:
         return np.broadcast_to(values[0, ...] if len(values) else np.array("" if dtype == STRING else 0, dtype), shape)
-    if len(values) > count or count > _MOST_FILLED:
+    if len(values) > count:
         raise InvalidModelError(f"a constant is damaged: it holds {len(values)} values for the shape {shape}")
+    if count > _MOST_FILLED:
+        raise InvalidModelError(f"a constant would be filled to {shape}, over our limit of {_MOST_FILLED:,} values")
     return np.pad(values, (0, count - len(values)), "edge").reshape(shape)
 
 

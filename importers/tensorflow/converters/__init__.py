@@ -10,6 +10,7 @@ from importers.tensorflow.converters import (  # noqa: F401
     constants,
     control,
     convolution,
+    cudnn,
     decoding,
     detection,
     elementwise,

@@ -1,9 +1,10 @@
 """A checkpoint's tensors, as views of its data files.
 
 The index is a sorted string table in LevelDB's format, which maps each name to a BundleEntryProto.
-TensorFlow's own reader takes the rare rest: the older one-file format, strings and partitioned tensors.
+TensorFlow's own reader takes the rare rest: the old format, which has no index, strings and partitioned tensors.
 """
 
+import glob
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -52,6 +53,18 @@ class Checkpoint:
         shape = tuple(abs(dim.size) for dim in entry.shape.dim)
         return array_from_bytes(self._bytes_of(entry, header.num_shards), shape, dtype, f"the variable {name!r}")
 
+    def objects(self) -> Proto:
+        """The TrackableObjectGraph of a TensorFlow 2 checkpoint: its objects, and the entry of each variable."""
+        from google.protobuf.message import DecodeError
+        from tensorflow.core.framework.types_pb2 import DT_STRING
+        from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+        text = self.tensor("_CHECKPOINTABLE_OBJECT_GRAPH", "", DT_STRING).flat[0]
+        try:
+            return TrackableObjectGraph.FromString(text.encode(errors="surrogateescape"))
+        except DecodeError as error:
+            raise InvalidModelError(f"the checkpoint {self._prefix} is damaged: {error}") from error
+
     def _bytes_of(self, entry: Proto, shard_count: int) -> memoryview:
         path = Path(f"{self._prefix}.data-{entry.shard_id:05}-of-{shard_count:05}")
         if entry.shard_id not in self._shards:
@@ -68,7 +81,7 @@ class Checkpoint:
     @cached_property
     def _index(self) -> dict[bytes, bytes] | None:
         path = Path(f"{self._prefix}.index")
-        if self._prefix.is_file() and not path.is_file():
+        if not path.is_file() and old_format_files(self._prefix) is not None:
             return None
         try:
             return _read_table(_read(path, mapped=False))
@@ -80,13 +93,24 @@ class Checkpoint:
     def _restored_by_tensorflow(self, name: str, part: str, data_type: int) -> Array:
         import tensorflow as tf
 
+        files = self._prefix if Path(f"{self._prefix}.index").is_file() else old_format_files(self._prefix)
         try:
             with tf.Graph().as_default(), tf.compat.v1.Session() as session:
                 arguments = {"tensor_names": [name], "shape_and_slices": [part], "dtypes": [data_type]}
-                return copied(session.run(tf.raw_ops.RestoreV2(prefix=str(self._prefix.absolute()), **arguments))[0])
+                return copied(
+                    session.run(tf.raw_ops.RestoreV2(prefix=str((files or self._prefix).absolute()), **arguments))[0]
+                )
         except (tf.errors.OpError, TypeError, ValueError) as error:
             cause = getattr(error, "message", str(error)).strip().rpartition("\n\n")[2][:300]
             raise InvalidModelError(f"cannot read {name!r} from the checkpoint {self._prefix}: {cause}") from error
+
+
+def old_format_files(prefix: Path) -> Path | None:
+    """The one file of a checkpoint in the old format, or the pattern by which TensorFlow finds its shards."""
+    if prefix.is_file():
+        return prefix
+    shard = min(prefix.parent.glob(f"{glob.escape(prefix.name)}-?????-of-?????"), default=None)
+    return None if shard is None else Path(f"{prefix}-?????-of-{shard.name[-5:]}")
 
 
 def _read(path: Path, *, mapped: bool) -> memoryview:

@@ -7,17 +7,18 @@ from pathlib import Path
 from importers.common.options import ImportOptions
 from importers.tensorflow.containers import HEAD_BYTES, SAVED_MODEL_FILES, container_of
 from importers.tensorflow.model import Model, Proto
-from importers.tensorflow.readers.checkpoint import Checkpoint
+from importers.tensorflow.readers.checkpoint import Checkpoint, old_format_files
 from importers.tensorflow.readers.keras_files import read_keras_file
 from importers.tensorflow.readers.messages import parse_file
 from importers.tensorflow.readers.restoring import saved_variables
 from importers.tensorflow.readers.signatures import from_meta_graph, refuse_signature
 from importers.tensorflow.readers.stacks import recorded_stacks, saved_stacks
-from span.errors import InvalidModelError
+from span.errors import InvalidModelError, UsageError
 from span.support.file_kinds import what_it_is
 from span.support.files import read_bytes, read_head
 
 _LATEST_CHECKPOINT = re.compile(rb'^model_checkpoint_path:\s*"(.*)"', re.MULTILINE)
+_SHARD = re.compile(r"(\.index|(\.data)?-[\d?]{5}-of-\d{5})$")
 
 
 def read_file(path: Path, signature: str | None, options: ImportOptions) -> Model:
@@ -45,9 +46,14 @@ def read_file(path: Path, signature: str | None, options: ImportOptions) -> Mode
         title = path.absolute().parent.name or path.name
         meta, prefix = _serving_graph(message.meta_graphs, title), path.parent / "variables" / "variables"
         model = from_meta_graph(meta, title, signature)
+        if model.signature is None and meta.HasField("object_graph_def"):
+            raise UsageError(
+                f"{title} was saved without signatures, so its graph computes nothing. Load it with "
+                "tf.saved_model.load, and pass one of its functions to from_tensorflow or save it with signatures="
+            )
         model.stacks = saved_stacks(path.parent / "debug" / "saved_model_debug_info.pb")
     model.contents = contents
-    model.variables = saved_variables(model, meta.saver_def.restore_op_name, Checkpoint(prefix, mapped=options.mmap))
+    model.variables = saved_variables(model, meta, Checkpoint(prefix, mapped=options.mmap))
     return model
 
 
@@ -61,13 +67,13 @@ def _serving_graph(meta_graphs: Sequence[Proto], title: str) -> Proto:
 def _prefix_of(meta_file: Path) -> Path:
     """The checkpoint of the same name; if there is none, the folder's latest."""
     prefix, listing = meta_file.with_suffix(""), meta_file.with_name("checkpoint")
-    found = prefix.is_file() or Path(f"{prefix}.index").is_file()
+    found = old_format_files(prefix) is not None or Path(f"{prefix}.index").is_file()
     return prefix if found or not listing.is_file() else _latest(listing)
 
 
 def _meta_file_of(checkpoint: Path) -> Path:
-    prefix = _latest(checkpoint) if checkpoint.name == "checkpoint" else checkpoint.with_suffix("")
-    for candidate in (Path(f"{prefix}.meta"), Path(f"{checkpoint}.meta")):
+    prefix = _latest(checkpoint) if checkpoint.name == "checkpoint" else _without_shard(checkpoint)
+    for candidate in (Path(f"{prefix}.meta"), checkpoint.with_suffix(".meta")):
         if candidate.is_file():
             return candidate
     raise InvalidModelError(
@@ -82,4 +88,9 @@ def _latest(listing: Path) -> Path:
     if found is None:
         raise InvalidModelError(f"{listing} is damaged: it names no checkpoint")
     written = bytes(found[1]).decode("unicode_escape", "replace").encode("latin-1", "replace").decode(errors="replace")
-    return listing.parent / re.split(r"[/\\]", written)[-1]
+    return _without_shard(listing.parent / re.split(r"[/\\]", written)[-1])
+
+
+def _without_shard(path: Path) -> Path:
+    """The prefix that the files of a checkpoint share."""
+    return path.parent / _SHARD.sub("", path.name)

@@ -53,5 +53,10 @@ def parse_file(path: Path, kind: str, *, mapped: bool) -> tuple[Proto, dict[byte
     except CutOff as error:
         raise InvalidModelError(f"{path} is cut off: {error}. Download or save it again") from error
     except (ValueError, RecursionError, messages.DecodeError, text_format.Error) as error:
+        if "has no field named" in str(error):
+            raise InvalidModelError(
+                f"{path} is a text protocol buffer, but no graph that this TensorFlow knows: {str(error)[:200]}\n"
+                "It may be another tool's, such as a MediaPipe graph, or come from a newer TensorFlow"
+            ) from error
         raise InvalidModelError(f"{path} is damaged or cut off: {str(error)[:200]}") from error
     return message, contents

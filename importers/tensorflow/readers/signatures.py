@@ -27,7 +27,7 @@ def refuse_signature(wanted: str | None, title: str) -> None:
 
 def from_meta_graph(meta: Proto, title: str, signature: str | None) -> Model:
     if not meta.graph_def.node:
-        raise InvalidModelError(f"{title} is damaged or cut off: it holds no graph")
+        raise InvalidModelError(f"{title} holds no graph: it was cut off, or saved without one")
     # Names with two leading underscores are the initialiser and the training step.
     names = [name for name in meta.signature_def if not name.startswith("__")]
     chosen = choose_signature(names, signature, title)

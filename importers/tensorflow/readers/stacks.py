@@ -9,6 +9,7 @@ was frozen or loaded, all of whose nodes point at the call that did so.
 import functools
 import itertools
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -52,7 +53,8 @@ def saved_stacks(path: Path) -> Callable[[str], Stacks]:
 
         try:
             return GraphDebugInfo.FromString(data)
-        except DecodeError:
+        except DecodeError as error:
+            warnings.warn(f"{path} is damaged, so the model has no Python lines: {error}", stacklevel=2)
             return GraphDebugInfo()
 
     return recorded_stacks(parse)

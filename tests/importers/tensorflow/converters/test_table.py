@@ -47,4 +47,6 @@ def test_write_the_support_table():
 
 def family_of(function):
     module = function.__module__.rpartition(".")[2]
-    return {"strided_slice": "slicing", "control": "identities"}.get(module, module.replace("_", " "))
+    return {"cudnn": "recurrent", "strided_slice": "slicing", "control": "identities"}.get(
+        module, module.replace("_", " ")
+    )

@@ -134,6 +134,68 @@ def test_partitioned_variables_in_both_checkpoint_formats(tmp_path, version):
     check_file(tmp_path / "model.meta")
 
 
+@pytest.mark.parametrize("version", [v1.train.SaverDef.V1, v1.train.SaverDef.V2])
+def test_a_sharded_checkpoint_opens_by_any_of_its_files(tmp_path, version):
+    def half(device):
+        with tf.device(f"/cpu:{device}"):
+            return v1.Variable(W * (0.25, 0.75)[device], use_resource=False)
+
+    with v1_graph(), v1.Session(config=v1.ConfigProto(device_count={"CPU": 2})) as session:
+        build(lambda: half(0) + half(1))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver(write_version=version, sharded=True).save(session, str(tmp_path / "model.ckpt"), 3)
+    files = list(tmp_path.iterdir())
+    assert sum(path.name.endswith("-of-00002") for path in files) == 2
+    for path in (tmp_path, *files):
+        check_file(path)
+
+
+@pytest.mark.parametrize("without_saver", [False, True])
+def test_a_saved_model_without_a_saver_or_in_small_shards(tmp_path, without_saver):
+    model = tf.Module()
+    model.unused, model.inner = tf.Variable(W * 3, name="w"), Dense()
+    options = tf.saved_model.SaveOptions(
+        experimental_skip_saver=without_saver,
+        experimental_sharding_callback=tf.train.experimental.MaxShardSizePolicy(1000),
+    )
+    tf.saved_model.save(model, tmp_path, {"serving_default": model.inner.serve, "pair": model.inner.pair}, options)
+    check_file(tmp_path)
+
+
+def test_a_saved_model_without_signatures_says_what_to_do(tmp_path):
+    model = tf.Module()
+    model.w = tf.Variable(W)
+    tf.saved_model.save(model, tmp_path)
+    with pytest.raises(span.UsageError, match="saved without signatures"):
+        span.load(tmp_path)
+
+
+def test_another_tools_text_graph_is_not_called_damaged(tmp_path):
+    (path := tmp_path / "hands.pbtxt").write_text('node { calculator: "FlowLimiterCalculator" }')
+    with pytest.raises(span.InvalidModelError, match="no graph that this TensorFlow knows") as raised:
+        span.load(path)
+    assert "damaged" not in str(raised.value).replace(str(path), "")
+
+
+def test_strings_that_are_packed_into_one_field(tmp_path):
+    with v1_graph() as graph:
+        tf.constant([["", ""]], name="labels")
+    graph_def = graph.as_graph_def()
+    tensor = graph_def.node[0].attr["value"].tensor
+    tensor.ClearField("string_val")
+    tensor.tensor_content = b"\x03\x05catzebra"
+    assert tf.io.parse_tensor(tensor.SerializeToString(), tf.string).numpy().tolist() == [[b"cat", b"zebra"]]
+    (path := tmp_path / "labels.pb").write_bytes(graph_def.SerializeToString())
+    assert span.run(span.load(path, outputs=["labels"]), [])[0].tolist() == [["cat", "zebra"]]
+
+
+def test_a_damaged_debug_file_costs_only_the_lines(models):
+    (models / "second" / "debug").mkdir()
+    (models / "second" / "debug" / "saved_model_debug_info.pb").write_bytes(b"\x0a\xff")
+    with pytest.warns(UserWarning, match="no Python lines"):
+        check_file(models / "second")
+
+
 def test_a_checkpoint_with_many_variables(tmp_path):
     with v1_graph(), v1.Session() as session:
         build(
