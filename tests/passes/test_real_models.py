@@ -1,8 +1,7 @@
 import pytest
 
 import span
-from span.ir.dtypes import is_integer
-from tests.support.matching import MODEL, REDUCED_PRECISION, assert_matches
+from tests.support.matching import assert_matches, bound_for
 from tests.support.random_graphs import source_origins
 from tests.support.rewrites import assert_same_module
 from tests.support.shared_models import load_model, model_inputs, runnable
@@ -14,18 +13,13 @@ def weight_bytes(mod):
     return sum(array.nbytes for array in mod.params.values())
 
 
-def has_reduced_precision(mod):
-    dtypes = {expr.dtype for expr in mod.exprs() if isinstance(expr.type, span.TensorType)}
-    return any(dtype == "float16" or (is_integer(dtype) and dtype.itemsize < 4) for dtype in dtypes)
-
-
 @pytest.mark.parametrize("file", runnable())
 def test_a_real_model_survives_optimising_saving_and_printing(file, tmp_path):
     mod, inputs = load_model(file), model_inputs(file)
     expected = span.run(mod, inputs)
     optimized = span.optimize(mod)
     span.verify_span(optimized)
-    tolerance = REDUCED_PRECISION if has_reduced_precision(mod) else MODEL
+    tolerance = bound_for(mod)
     assert_matches(span.run(optimized, inputs), expected, tolerance)
     assert set(source_origins(optimized)) >= set(source_origins(mod))
     assert weight_bytes(optimized) <= 1.01 * weight_bytes(mod) + 16_384

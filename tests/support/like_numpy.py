@@ -5,9 +5,10 @@ import numpy as np
 import span
 from span.backends.executor import first_dynamic_expr
 from span.ir.dtypes import as_dtype, compute_dtype, integer_range, is_float, kind
-from tests.support.matching import assert_matches, sample
+from tests.support.matching import Ulps, assert_matches, sample
 
-_TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2, "float64": 1e-12, "complex128": 1e-12}
+_NARROW = Ulps(2, summed=True)
+_TOLERANCE = {"float16": _NARROW, "bfloat16": _NARROW, "float64": 1e-12, "complex128": 1e-12}
 
 
 def module_of(build, inputs, symbolic=False):

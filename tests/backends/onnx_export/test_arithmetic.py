@@ -4,7 +4,7 @@ import pytest
 
 import span
 from span import ops
-from tests.support.matching import REDUCED_PRECISION, sample
+from tests.support.matching import Ulps, sample
 
 pytest.importorskip("onnxruntime")
 from tests.support.exporting import check_export, check_module, module_of
@@ -23,7 +23,7 @@ def applying(names):
 
 
 def tolerance_of(dtype):
-    return REDUCED_PRECISION if np.dtype(dtype).itemsize < 4 else 1e-5
+    return Ulps(2) if np.dtype(dtype).itemsize < 4 else 1e-5
 
 
 def all_pairs(values, dtype):

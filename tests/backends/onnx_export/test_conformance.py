@@ -5,7 +5,7 @@ import pytest
 
 import span
 from span.backends.executor import name_inputs
-from tests.support.matching import MODEL, REDUCED_PRECISION, assert_matches
+from tests.support.matching import assert_matches, bound_for
 from tests.support.onnx_cases import node_cases
 from tests.support.shared_models import load_model, model_inputs, model_path, runnable
 
@@ -29,11 +29,6 @@ def failures_among(items, check):
     return failures
 
 
-def has_reduced_precision(mod):
-    tensors = (expr for expr in mod.exprs() if isinstance(expr.type, span.TensorType))
-    return any(expr.dtype.itemsize <= 2 and expr.dtype != bool for expr in tensors)
-
-
 def check_model(file):
     """Runs the export in a plain session, against the source file if that is ONNX too, and else against the
     NumPy target, which the importers' tests hold to the source framework."""
@@ -42,7 +37,6 @@ def check_model(file):
     named = name_inputs(mod, (), inputs)
     values = [*(named[name] for name in mod.inputs), *(state.initial for state in mod.state.values())]
     outputs = session.run(None, dict(zip((given.name for given in session.get_inputs()), values, strict=True)))
-    limits = (REDUCED_PRECISION, 8) if has_reduced_precision(mod) else (MODEL, 0)
     expected = span.run(mod, inputs)
     if file.endswith(".onnx"):
         source = onnxruntime.InferenceSession(model_path(file)).run(None, inputs)
@@ -50,7 +44,7 @@ def check_model(file):
         expected = [
             theirs if isinstance(theirs, np.ndarray) else ours for theirs, ours in zip(source, expected, strict=True)
         ]
-    assert_matches(outputs[: len(mod.outputs)], expected, *limits)
+    assert_matches(outputs[: len(mod.outputs)], expected, bound_for(mod, in_qdq_form=True))
 
 
 def check_case(name):

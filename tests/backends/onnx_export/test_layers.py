@@ -7,7 +7,7 @@ import span
 from span import ops
 from span.ir.expr import unpack
 from span.ops.determinant import determinant
-from tests.support.matching import REDUCED_PRECISION, sample
+from tests.support.matching import Ulps, sample
 
 pytest.importorskip("onnxruntime")
 from tests.support.exporting import check_export
@@ -65,7 +65,7 @@ def test_layers_that_take_several_operators(dtype):
             ops.attention(x, x, x, causal=True),
         ]
 
-    check_export(build, IMAGE.astype(dtype), tolerance=REDUCED_PRECISION if dtype == "float16" else 1e-5)
+    check_export(build, IMAGE.astype(dtype), tolerance=Ulps(2, summed=True) if dtype == "float16" else 1e-5)
 
 
 @pytest.mark.parametrize("additive", [False, True])

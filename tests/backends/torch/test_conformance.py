@@ -6,7 +6,7 @@ import pytest
 
 import span
 from span.backends.executor import first_dynamic_expr
-from tests.support.matching import MODEL, REDUCED_PRECISION, assert_matches
+from tests.support.matching import assert_matches, bound_for
 from tests.support.onnx_cases import node_cases
 from tests.support.shared_models import load_model, model_inputs, runnable
 
@@ -65,13 +65,7 @@ def test_public_models(on_torch, file):
     mod = load_model(file)
     ours, reference = compiled(on_torch, mod), span.create_executor("vm", mod).evaluate()
     assert ours is not None
-    # Where floats are rounded to integers or to 16 bits, a last-place difference can grow to a whole step.
-    rounds = any(
-        isinstance(expr, span.Call)
-        and (expr.op.name in ("quantize", "dynamic_fake_quantize", "round") or "float16" in str(expr.type))
-        for expr in mod.exprs()
-    )
     for seed in range(2):
         inputs = model_inputs(file, seed)
         actual, expected = ours.outputs_for((), inputs), reference.outputs_for((), inputs)
-        assert_matches(actual, expected, *((REDUCED_PRECISION, 8) if rounds else (MODEL, 0)))
+        assert_matches(actual, expected, bound_for(mod))

@@ -7,7 +7,7 @@ import pytest
 
 import span
 from tests.support.importing import op_names
-from tests.support.matching import MODEL, REDUCED_PRECISION, assert_matches, sample
+from tests.support.matching import MODEL, assert_matches, bound_for, sample
 from tests.support.onnx_models import (
     check_model,
     floats,
@@ -15,11 +15,9 @@ from tests.support.onnx_models import (
     ints,
     run_in_onnxruntime,
 )
-from tests.support.shared_models import model_inputs, model_path, runnable
+from tests.support.shared_models import load_model, model_inputs, model_path, runnable
 
 pytestmark = pytest.mark.conformance
-
-REDUCED = ("fp16", "qdq", "qoperator", "qlstm")
 
 
 def check_file(path, inputs, tolerance=MODEL):
@@ -36,9 +34,7 @@ def downloaded(repository, file):
 
 @pytest.mark.parametrize("file", [file for file in runnable("onnx/") if "ppocr" not in file])
 def test_matches_onnxruntime(file):
-    check_file(
-        model_path(file), model_inputs(file), REDUCED_PRECISION if any(word in file for word in REDUCED) else MODEL
-    )
+    check_file(model_path(file), model_inputs(file), bound_for(load_model(file)))
 
 
 def test_the_text_detector_matches_before_its_last_sigmoid():
@@ -83,8 +79,8 @@ def test_qonnx_imports_with_the_examples_converter():
     assert image.shape == (1, 3, 256, 256) and image.std() > 0
 
 
-@pytest.mark.parametrize(("file", "tolerance"), [("model", MODEL), ("model_quantized", REDUCED_PRECISION)])
-def test_minilm_at_two_lengths(file, tolerance):
+@pytest.mark.parametrize("file", ["model", "model_quantized"])
+def test_minilm_at_two_lengths(file):
     path = downloaded("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
     mod = span.load(path)
     span.verify_span(mod)
@@ -93,7 +89,7 @@ def test_minilm_at_two_lengths(file, tolerance):
         tokens = integers(2, length, dtype="int64", low=1000, high=20000)
         mask = (np.arange(length) < ints([length], [length - 3])).astype("int64")
         inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)}
-        assert_matches([embed(**inputs)], run_in_onnxruntime(path, inputs), tolerance)
+        assert_matches([embed(**inputs)], run_in_onnxruntime(path, inputs), bound_for(mod))
     assert "softmax" in op_names(mod.find("encoder.layer.3.attention"))
 
 

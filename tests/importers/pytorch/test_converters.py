@@ -7,7 +7,7 @@ from torch import nn
 
 import span
 from tests.support.importing import op_names
-from tests.support.matching import REDUCED_PRECISION
+from tests.support.matching import Ulps
 from tests.support.pytorch_checks import Function, check, importer, prepared, tensor
 
 I32, U8 = torch.tensor([10, -10, 7, -7], dtype=torch.int32), torch.tensor([0, 3, 200, 255], dtype=torch.uint8)
@@ -37,7 +37,7 @@ def test_type_promotion(reader):
         return *with_numbers, *with_tensors, u.sum(), b.cumsum(0), i.abs().sqrt(), torch.cat([u, h]), i.clamp(0.5, 8)
 
     inputs = I32, U8, tensor(4).half(), torch.tensor(1.5, dtype=torch.float64)
-    check(function, *inputs, readers=[reader], tolerance=REDUCED_PRECISION)
+    check(function, *inputs, readers=[reader], tolerance=Ulps(2))
 
 
 SUBSCRIPTS = [

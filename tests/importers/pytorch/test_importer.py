@@ -13,7 +13,7 @@ from torch import nn
 import span
 from importers import from_pytorch
 from tests.support.importing import op_names
-from tests.support.matching import REDUCED_PRECISION, assert_matches
+from tests.support.matching import Ulps, assert_matches
 from tests.support.pytorch_checks import arrays, check, prepared
 
 
@@ -50,7 +50,7 @@ def rewritten(archive, path, change):
 @pytest.mark.parametrize("reader", ["loaded", "exported", "archive"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_tied_narrow_weights(reader, dtype):
-    mod = check(Tied().to(dtype).eval(), IDS, readers=[reader], tolerance=REDUCED_PRECISION)
+    mod = check(Tied().to(dtype).eval(), IDS, readers=[reader], tolerance=Ulps(2, summed=True))
     assert sorted((weight.shape, weight.dtype.name) for weight in mod.params.values()) == [
         (shape, str(dtype).removeprefix("torch.")) for shape in [(7,), (7, 5)]
     ]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.importing import check_calls
-from tests.support.matching import MODEL, REDUCED_PRECISION
+from tests.support.matching import MODEL, bound_for
 from tests.support.pytorch_checks import arrays
 from tests.support.shared_models import load_model, model_inputs, model_path, runnable
 
@@ -43,4 +43,4 @@ def test_a_fixed_sample_rate_leaves_one_network():
 def test_dynamically_quantised_transformer():
     file = "pytorch/silero_micro.jit"
     calls = calls_of(file, [model_inputs(file, seed) for seed in range(3)])
-    check_calls(lambda spans: load_model(file, spans=spans), calls, REDUCED_PRECISION)
+    check_calls(lambda spans: load_model(file, spans=spans), calls, bound_for(load_model(file)))

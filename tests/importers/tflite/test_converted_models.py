@@ -8,7 +8,7 @@ import pytest
 import span
 from importers import from_tflite
 from tests.support.importing import check_import, op_names
-from tests.support.matching import MODEL, sample
+from tests.support.matching import MODEL, Steps, sample
 from tests.support.tflite_reference import Reference, assert_inner_tensors_equal
 
 tf = pytest.importorskip("tensorflow")
@@ -177,7 +177,7 @@ def test_each_kind_of_quantisation(kind):
     if kind.startswith("int"):
         assert_inner_tensors_equal(converter.convert(), [[signals[:1]]])
     else:
-        checked(converter, signals[:1], tolerance=3e-2 if kind == "hybrid" else MODEL)
+        checked(converter, signals[:1], tolerance=Steps(3) if kind == "hybrid" else MODEL)
 
 
 @pytest.mark.conformance

@@ -4,7 +4,7 @@ import pytest
 
 import span
 from tests.support.importing import check_calls, import_checked
-from tests.support.matching import MODEL, REDUCED_PRECISION, assert_matches, sample
+from tests.support.matching import MODEL, assert_matches, bound_for, sample
 from tests.support.shared_models import load_model, model_inputs, model_path, runnable
 from tests.support.tflite_reference import Reference, assert_inner_tensors_equal, litert
 
@@ -36,7 +36,7 @@ def test_three_calls_match(file):
     )
     calls = [(inputs, reference(inputs)) for inputs in three_calls(file)]
     mod = check_calls(
-        lambda **options: load_model(file, **options), calls, REDUCED_PRECISION if file in HYBRID else MODEL
+        lambda **options: load_model(file, **options), calls, bound_for(load_model(file)) if file in HYBRID else MODEL
     )
     assert list(mod.inputs) == [detail["name"] for detail in reference.interpreter.get_input_details()]
     assert list(mod.outputs) == [detail["name"] for detail in reference.interpreter.get_output_details()]
