@@ -13,7 +13,6 @@ from importers.tflite.converters import (
     reductions,
     shapes,
     stablehlo,
-    stablehlo_windows,
 )
 from importers.tflite.converters.table import CONVERTERS
 
@@ -31,5 +30,4 @@ __all__ = [
     "reductions",
     "shapes",
     "stablehlo",
-    "stablehlo_windows",
 ]

@@ -8,10 +8,8 @@ from importers.tflite.converters.quantization import dequantized, hybrid_weight,
 from importers.tflite.converters.table import converter, plain
 from importers.tflite.nodes import Node
 from span import ops
-from span.ir.dims import provably_equal
 from span.ir.dtypes import is_float
 from span.ir.expr import Expr
-from span.ops.shapes import along_axis, index_scalar, vector_sizes
 
 
 @converter("SLICE")
@@ -45,21 +43,6 @@ def strided_slice_(
         new_axis_mask=new_axis_mask,
         shrink_axis_mask=shrink_axis_mask,
     )
-
-
-@converter("DYNAMIC_UPDATE_SLICE")
-def dynamic_update_slice(x: Expr, update: Expr, starts: Expr) -> Expr:
-    """The starts are clamped so that the update fits. Gathering it into place keeps the shapes static."""
-    inside: Expr | None = None
-    for axis, start in enumerate(vector_sizes(starts)):
-        if not provably_equal(x.shape[axis], update.shape[axis]):
-            whole, part = ops.size(x, axis), ops.size(update, axis)
-            offsets = ops.iota(whole) - ops.clip(index_scalar(start), 0, whole - part)
-            nearest = ops.clip(offsets, 0, part - 1)
-            covered = along_axis(ops.equal(offsets, nearest), axis, x.rank)
-            update = update if part == 1 else ops.gather(update, nearest, axis=axis)
-            inside = covered if inside is None else ops.logical_and(inside, covered)
-    return update if inside is None else ops.where(inside, update, x)
 
 
 @converter("GATHER")

@@ -1,65 +1,68 @@
-"""StableHLO's elementwise, shape and product operators, as its specification defines them."""
+"""TFLite's StableHLO operators, and its own forms of three of them. Only their options are decoded here."""
 
-import string
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from importers.common import stablehlo
 from importers.common.nodes import Unsupported
-from importers.tflite.converters.indexing import dynamic_update_slice
 from importers.tflite.converters.table import converter, plain
 from importers.tflite.nodes import Node
+from importers.tflite.tensor_data import dtype_of
 from span import ops
-from span.ir.dtypes import BOOL, is_float, kind
 from span.ir.expr import Expr
-from span.ops.shapes import along_axis, index_scalar, index_vector
+from span.ops.shapes import vector_sizes
 
-_ELEMENTWISE: dict[str, Callable[..., Expr]] = {
-    "ABS": ops.abs,
-    "ADD": lambda a, b: ops.logical_or(a, b) if a.dtype == BOOL else a + b,
-    "AND": lambda a, b: ops.logical_and(a, b) if a.dtype == BOOL else ops.bitwise_and(a, b),
-    "CBRT": lambda x: ops.sign(x) * ops.power(ops.abs(x), 1 / 3),
-    "CLAMP": lambda low, x, high: ops.clip(x, low, high),
-    "COSINE": ops.cos,
-    "DIVIDE": ops.divide,
-    "EXPONENTIAL": ops.exp,
-    "FLOOR": ops.floor,
-    "LOG": ops.log,
-    "LOGISTIC": ops.sigmoid,
-    "MAXIMUM": ops.maximum,
-    "MINIMUM": ops.minimum,
-    "MULTIPLY": lambda a, b: ops.logical_and(a, b) if a.dtype == BOOL else a * b,
-    "NEGATE": ops.negative,
-    "OR": lambda a, b: ops.logical_or(a, b) if a.dtype == BOOL else ops.bitwise_or(a, b),
-    "POWER": ops.power,
-    "REMAINDER": ops.fmod,
-    "RSQRT": ops.rsqrt,
-    "SELECT": ops.where,
-    "SHIFT_LEFT": ops.shift_left,
-    "SUBTRACT": ops.subtract,
-    "TANH": ops.tanh,
-}
 # In the order of the schema's enums.
-_DIRECTIONS = (ops.equal, ops.not_equal, ops.greater_equal, ops.greater, ops.less_equal, ops.less)
-_TOTAL_ORDER = 2
+_DIRECTIONS = "EQ", "NE", "GE", "GT", "LE", "LT"
+_COMPARE_TYPES = "NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"
+_RNG_ALGORITHMS = "DEFAULT", "PHILOX", "THREE_FRY"
+_WINDOW_FUNCTIONS = {
+    "ADD": "add",
+    "ALL": "and",
+    "ANY": "or",
+    "MAXIMUM": "maximum",
+    "MINIMUM": "minimum",
+    "MUL": "multiply",
+}
 
 
-def _declared_shape(node: Node) -> Sequence[int]:
-    if None in node.output.signature:
+def _declared_shape(node: Node, position: int = 0) -> Sequence[int]:
+    result = node.operator.outputs[position]
+    if None in result.signature:
         raise Unsupported("its result's shape must be static")
-    return node.output.shape
+    return result.shape
 
 
-@plain(*(f"STABLEHLO_{name}" for name in _ELEMENTWISE))
+def _pairs(padding: Sequence[int]) -> list[tuple[int, int]]:
+    return list(zip(padding[::2], padding[1::2], strict=True))
+
+
+def _body(node: Node, index: int) -> stablehlo.Body:
+    return functools.partial(node.graphs.call, index)
+
+
+def _promoted(operands: Sequence[Expr], node: Node) -> list[Expr]:
+    """One operand for each result, in its dtype: a body may compute in a wider one than the operands have."""
+    return [ops.cast(x, dtype_of(result)) for x, result in zip(operands, node.operator.outputs, strict=True)]
+
+
+def _lowered(function: Callable[..., Any], *operands: Any, options: dict[str, Any], **decoded: Any) -> Any:
+    """For options that have the specification's names and form. One that is newer than the schema is refused."""
+    if newer := [name for name in options if name.startswith("field_")]:
+        raise Unsupported(f"its attribute {min(newer)!r} is not supported")
+    return function(*operands, **options, **decoded)
+
+
+@plain(*(f"STABLEHLO_{name.upper()}" for name in stablehlo.ELEMENTWISE))
 def elementwise(*operands: Expr, node: Node) -> Expr:
-    return _ELEMENTWISE[node.op_type.removeprefix("STABLEHLO_")](*operands)
+    return stablehlo.ELEMENTWISE[node.op_type.removeprefix("STABLEHLO_").lower()](*operands)
 
 
 @plain("STABLEHLO_COMPARE")
-def compare(a: Expr, b: Expr, *, comparison_direction: int, compare_type: int) -> Expr:
-    if compare_type == _TOTAL_ORDER and is_float(a.dtype):
-        raise Unsupported("the total order of floats is not supported")
-    if kind(a.dtype) == "bool":
-        a, b = ops.cast(a, "uint8"), ops.cast(b, "uint8")
-    return _DIRECTIONS[comparison_direction](a, b)
+def compare(a: Expr, b: Expr, *, comparison_direction: int = 0, compare_type: int = 0) -> Expr:
+    direction, kind = _DIRECTIONS[comparison_direction], _COMPARE_TYPES[compare_type]
+    return stablehlo.compare(a, b, comparison_direction=direction, compare_type=kind)
 
 
 @plain("STABLEHLO_CONVERT")
@@ -68,10 +71,8 @@ def convert(x: Expr, *, node: Node) -> Expr:
 
 
 @plain("STABLEHLO_IOTA")
-def iota(*, iota_dimension: int, node: Node) -> Expr:
-    shape = _declared_shape(node)
-    counts = ops.cast(ops.iota(shape[iota_dimension]), node.dtype)
-    return ops.broadcast_to(along_axis(counts, iota_dimension, len(shape)), shape)
+def iota(*, iota_dimension: int = 0, node: Node) -> Expr:
+    return stablehlo.iota(iota_dimension=iota_dimension, shape=_declared_shape(node), dtype=node.dtype)
 
 
 @converter("STABLEHLO_RESHAPE")
@@ -86,14 +87,11 @@ def transpose(x: Expr, *, permutation: list[int]) -> Expr:
 
 @converter("STABLEHLO_BROADCAST_IN_DIM")
 def broadcast_in_dim(x: Expr, *, broadcast_dimensions: list[int], node: Node) -> Expr:
-    shape, order = _declared_shape(node), sorted(range(x.rank), key=broadcast_dimensions.__getitem__)
-    x = x if order == sorted(order) else ops.transpose(x, perm=order)
-    added = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return ops.broadcast_to(ops.expand_dims(x, axes=added) if added else x, shape)
+    return stablehlo.broadcast_in_dim(x, broadcast_dimensions=broadcast_dimensions, shape=_declared_shape(node))
 
 
 @plain("STABLEHLO_CONCATENATE")
-def concatenate(*parts: Expr, dimension: int) -> Expr:
+def concatenate(*parts: Expr, dimension: int = 0) -> Expr:
     return ops.concat(parts, dimension)
 
 
@@ -104,35 +102,87 @@ def slice_(x: Expr, *, start_indices: list[int], limit_indices: list[int], strid
 
 @converter("STABLEHLO_DYNAMIC_SLICE")
 def dynamic_slice(x: Expr, *starts: Expr, slice_sizes: list[int]) -> Expr:
-    """The starts are clamped so that the slice fits."""
-    for axis, (start, size) in enumerate(zip(starts, slice_sizes, strict=True)):
-        if size != x.shape[axis]:
-            first = ops.clip(index_scalar(start), 0, ops.size(x, axis) - size)
-            x = ops.gather(x, ops.iota(size) + first, axis=axis)
-    return x
+    return stablehlo.dynamic_slice(x, starts, slice_sizes=slice_sizes)
 
 
 @converter("STABLEHLO_DYNAMIC_UPDATE_SLICE")
-def update_slice(x: Expr, update: Expr, *starts: Expr) -> Expr:
-    return dynamic_update_slice(x, update, index_vector(starts))
+def dynamic_update_slice(x: Expr, update: Expr, *starts: Expr) -> Expr:
+    return stablehlo.dynamic_update_slice(x, update, starts)
+
+
+@converter("DYNAMIC_UPDATE_SLICE")
+def builtin_update_slice(x: Expr, update: Expr, starts: Expr) -> Expr:
+    return stablehlo.dynamic_update_slice(x, update, vector_sizes(starts))
+
+
+@converter("STABLEHLO_PAD")
+def pad(x: Expr, value: Expr, **options: Any) -> Any:
+    return _lowered(stablehlo.pad, x, value, options=options)
+
+
+@converter("DILATE")
+def dilate(x: Expr, dilations: Expr, value: Expr) -> Expr:
+    return stablehlo.pad(x, value, interior_padding=[step - 1 for step in vector_sizes(dilations)])
 
 
 @plain("STABLEHLO_DOT_GENERAL", ignored=["precision_config"])
-def dot_general(
-    a: Expr,
-    b: Expr,
-    *,
-    lhs_batching_dimensions: list[int],
-    rhs_batching_dimensions: list[int],
-    lhs_contracting_dimensions: list[int],
-    rhs_contracting_dimensions: list[int],
-    node: Node,
-) -> Expr:
-    """The result has the batch axes, then the left operand's free axes, then the right one's."""
-    left, right = list(string.ascii_lowercase[: a.rank]), list(string.ascii_uppercase[: b.rank])
-    paired = lhs_batching_dimensions + lhs_contracting_dimensions
-    for own, other in zip(paired, rhs_batching_dimensions + rhs_contracting_dimensions, strict=True):
-        right[other] = left[own]
-    result = [left[axis] for axis in lhs_batching_dimensions] + [c for c in left + right if (c in left) != (c in right)]
-    equation = f"{''.join(left)},{''.join(right)}->{''.join(result)}"
-    return ops.einsum(ops.cast(a, node.dtype), ops.cast(b, node.dtype), equation=equation)
+def dot_general(a: Expr, b: Expr, *, node: Node, **options: Any) -> Any:
+    return _lowered(stablehlo.dot_general, a, b, options=options, dtype=node.dtype)
+
+
+@plain("STABLEHLO_CONVOLUTION", ignored=["precision_config"])
+def convolution(x: Expr, weight: Expr, *, padding: list[int], node: Node, **options: Any) -> Any:
+    return _lowered(stablehlo.convolution, x, weight, options=options, padding=_pairs(padding), dtype=node.dtype)
+
+
+@plain("STABLEHLO_REDUCE")
+def reduce(*operands: Expr, dimensions: list[int], body_subgraph_index: int, node: Node) -> list[Expr]:
+    count = len(operands) // 2
+    inputs, initial = _promoted(operands[:count], node), _promoted(operands[count:], node)
+    return stablehlo.reduce(inputs, initial, dimensions=dimensions, body=_body(node, body_subgraph_index))
+
+
+@plain("STABLEHLO_REDUCE_WINDOW")
+def reduce_window(*operands: Expr, padding: list[int], body_subgraph_index: int, node: Node, **options: Any) -> Any:
+    count, body = len(operands) // 2, _body(node, body_subgraph_index)
+    inputs, initial = _promoted(operands[:count], node), _promoted(operands[count:], node)
+    return _lowered(stablehlo.reduce_window, inputs, initial, options=options, padding=_pairs(padding), body=body)
+
+
+@plain("REDUCE_WINDOW")
+def builtin_reduce_window(
+    x: Expr, initial: Expr, sizes: Expr, strides: Expr, dilations: Expr, *, reduce_function: str
+) -> list[Expr]:
+    if reduce_function not in _WINDOW_FUNCTIONS:
+        raise Unsupported(f"the reduction {reduce_function} is not supported")
+    return stablehlo.reduce_window(
+        [x],
+        [initial],
+        window_dimensions=vector_sizes(sizes),
+        window_strides=vector_sizes(strides),
+        window_dilations=vector_sizes(dilations),
+        body=lambda pair: [stablehlo.ELEMENTWISE[_WINDOW_FUNCTIONS[reduce_function]](*pair)],
+    )
+
+
+@converter("STABLEHLO_GATHER", ignored=["indices_are_sorted"])
+def gather(x: Expr, indices: Expr, **options: Any) -> Any:
+    return _lowered(stablehlo.gather, x, indices, options=options)
+
+
+@plain("STABLEHLO_SCATTER", ignored=["indices_are_sorted"])
+def scatter(*operands: Expr, update_computation_subgraph_index: int, node: Node, **options: Any) -> Any:
+    count, body = len(operands) // 2, _body(node, update_computation_subgraph_index)
+    inputs, updates = _promoted(operands[:count], node), _promoted(operands[count + 1 :], node)
+    return _lowered(stablehlo.scatter, inputs, operands[count], updates, options=options, update_computation=body)
+
+
+@plain("STABLEHLO_SORT", ignored=["is_stable"])
+def sort(*inputs: Expr, dimension: int, comparator_subgraph_index: int, node: Node) -> list[Expr]:
+    return stablehlo.sort(inputs, dimension=dimension, comparator=_body(node, comparator_subgraph_index))
+
+
+@plain("STABLEHLO_RNG_BIT_GENERATOR")
+def rng_bit_generator(state: Expr, *, algorithm: int = 0, node: Node) -> list[Expr]:
+    shape, dtype = _declared_shape(node, 1), dtype_of(node.operator.outputs[1])
+    return stablehlo.rng_bit_generator(state, rng_algorithm=_RNG_ALGORITHMS[algorithm], shape=shape, dtype=dtype)
