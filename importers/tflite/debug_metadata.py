@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from importers.common.flatbuffer import Bytes, Table
@@ -12,6 +13,7 @@ from span.ir.spans import Frame, is_library_file
 _LOCATION = 1
 _CALL_SITE, _FILE_LINE, _FUSED, _NAME = 1, 2, 3, 4
 _TRACER = re.compile(r"/(polymorphic_function|saved_model|lite/python)/|/func_graph\.py$")
+_JITTED = re.compile(r"p?jit\(([^)]*)\)")
 _KERAS = re.compile(r"keras/")
 
 
@@ -56,10 +58,7 @@ class DebugMetadata:
             if head.kind == _NAME and head.text.endswith(":"):
                 op_type = head.text[:-1]
             elif head.kind == _NAME:
-                name, inlined, _ = head.text.partition("@")
-                frames = self._stack(index)
-                frames = _after_callers(frames, self._stack(caller)) if inlined else frames
-                found.append(TracedNode(name, op_type, inside_model(frames, _is_tracer)))
+                found.append(self._jax_node(index, caller) or self._tensorflow_node(head.text, op_type, index, caller))
                 op_type = ""
             elif location.kind == _CALL_SITE:
                 pending.append((location.numbers[0], location.numbers[1]))
@@ -67,21 +66,51 @@ class DebugMetadata:
                 pending += [(part, caller) for part in reversed(location.numbers)]
         return found
 
+    def _tensorflow_node(self, text: str, op_type: str, index: int, caller: int | None) -> TracedNode:
+        name, inlined, _ = text.partition("@")
+        frames = self._stack(index)
+        frames = _after_callers(frames, self._stack(caller)) if inlined else frames
+        return TracedNode(name, op_type, inside_model(frames, _is_tracer))
+
+    def _jax_node(self, index: int, caller: int | None) -> TracedNode | None:
+        """JAX names an op within its jitted function. Its callers are the inlined calls, and then TensorFlow's own op.
+
+        The ops of JAX's library functions have no lines, so they take those of the nearest call.
+        """
+        calls = [*self._named_calls(index), *self._named_calls(caller)]
+        root = next((at for at, call in reversed(list(enumerate(calls))) if _JITTED.match(call.text)), None)
+        if root is None:
+            return None
+        calls = calls[: root + 1]
+        stacks = (self._stack(call.numbers[0], functions=True)[::-1] for call in calls)
+        frames = _from_function(next(filter(None, stacks), []), calls[-1].text)
+        name = "/".join(call.text for call in reversed(calls))
+        return TracedNode(name, name.rpartition("/")[2], frames)
+
+    def _named_calls(self, index: int | None) -> Iterator[_Location]:
+        while index is not None:
+            head = self._at(index)
+            head, index = (self._at(head.numbers[0]), head.numbers[1]) if head.kind == _CALL_SITE else (head, None)
+            if head.kind != _NAME:
+                return
+            yield head
+
     def _at(self, index: int) -> _Location:
         if index >= len(self._locations) or self._steps_left < 0:
             return _Location(0)
         self._steps_left -= len(self._locations[index].numbers)
         return self._locations[index]
 
-    def _stack(self, index: int | None) -> list[Frame]:
-        """Outermost first: TensorFlow writes its call sites the other way round from MLIR."""
-        frames, pending = [], [] if index is None else [index]
+    def _stack(self, index: int | None, functions: bool = False) -> list[Frame]:
+        """In the order written. That is innermost first, as MLIR has it, but outermost first in TensorFlow's stacks."""
+        frames, pending = [], [] if index is None else [(index, "")]
         while pending:
-            location = self._at(pending.pop())
+            index, function = pending.pop()
+            location = self._at(index)
             if location.kind == _FILE_LINE:
-                frames.append(Frame(location.text, location.numbers[0]))
+                frames.append(Frame(location.text, location.numbers[0], function))
             else:
-                pending += reversed(location.numbers)
+                pending += [(part, location.text if functions else "") for part in reversed(location.numbers)]
         return frames
 
 
@@ -98,6 +127,12 @@ def _read(table: Table) -> _Location:
 
 def _is_tracer(frame: Frame) -> bool:
     return _TRACER.search(frame.file.replace("\\", "/")) is not None
+
+
+def _from_function(frames: list[Frame], name: str) -> tuple[Frame, ...]:
+    """JAX leaves out its own frames, so only the jitted function's name tells where the model begins."""
+    function = _JITTED.findall(name)[0]
+    return tuple(frames[next((at for at, f in enumerate(frames) if f.function.rpartition(".")[2] == function), 0) :])
 
 
 def _after_callers(frames: list[Frame], wrapper: list[Frame]) -> list[Frame]:
