@@ -4,14 +4,14 @@ import json
 import math
 import os
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import click
 
 from span.ir.spans import Origin, Span
 from span.support.progress import progress as progress
-from span.support.quoting import printable
+from span.support.rendering import Block, Table, as_text
 
 FINDING = 1
 BAD_INPUT = 2
@@ -23,13 +23,12 @@ def wants_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def echo_blocks(blocks: Iterable[Block]) -> None:
+    click.echo(as_text(blocks, click.style) if wants_colour() else as_text(blocks))
+
+
 def echo_table(header: Sequence[str], rows: Sequence[Sequence[object]], right: Collection[int] = ()) -> None:
-    """Aligned columns that are never cut or wrapped. Those numbered in `right` are aligned right."""
-    cells = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for number, row in enumerate(cells):
-        padded = (cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row))
-        click.secho("  ".join(padded).rstrip(), bold=(number == 0) or None, color=wants_colour())
+    echo_blocks([Table(header, rows, right)])
 
 
 def echo_json(report: object) -> None:

@@ -53,7 +53,7 @@ def test_a_model_s_names_stay_text(saved):
     sound, faulty = (saved(module(node(name, op(given("x", (8,)))))) for op in (ops.exp, ops.log))
     for arguments, status in (
         (["compare", sound, faulty, "--all"], 1),
-        (["numerics", faulty], 1),
+        (["numerics", faulty, "--input", f"x={[-1] * 8}"], 1),
         (["profile", sound, "--by", "module"], 0),
         (["blame", sound, "net.py:1"], 0),
     ):

@@ -9,7 +9,7 @@ import click
 import span
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import FINDING, echo_json, json_option
-from span.cli.places import described
+from span.debug.places import described
 from span.errors import counted
 from span.formats import detect_format
 from span.ir.spans import is_library_file

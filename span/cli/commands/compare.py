@@ -13,14 +13,15 @@ import click
 
 import span
 from span.cli.options import Importing, importer_options, input_options, model_argument
-from span.cli.output import FINDING, echo_json, echo_table, json_option, progress
+from span.cli.output import FINDING, echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
-from span.cli.places import described, line_of, name_of, without_empty_columns
 from span.cli.typed_values import split_assignment
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
+from span.debug.places import described, line_of, name_of
 from span.errors import counted
 from span.support.quoting import printable
+from span.support.rendering import Table
 
 if TYPE_CHECKING:
     from span.debug.report import Comparison, Coverage, OutputRow, Row
@@ -93,7 +94,7 @@ def _echo(report: Comparison, name: str, other: str | None, everything: bool) ->
         for row in report.outputs
     ]
     if outputs:
-        echo_table(*without_empty_columns(header, outputs))
+        echo_blocks([Table.without_empty_columns(header, outputs)])
     if everything:
         _echo_rows("every pair, in order", report.rows)
     elif report.ranking and not report.faults and (report.precision != "float32" or not report.ok):
@@ -157,7 +158,7 @@ def _echo_rows(title: str, rows: Sequence[Row]) -> None:
         ]
         for row in rows
     ]
-    echo_table(*without_empty_columns([*header, "note"], cells))
+    echo_blocks([Table.without_empty_columns([*header, "note"], cells)])
 
 
 def _figures(row: Row | OutputRow) -> list[str]:

@@ -12,13 +12,14 @@ import click
 
 import span
 from span.cli.options import Importing, importer_options, input_options, model_argument
-from span.cli.output import FINDING, echo_json, echo_table, json_option, progress
+from span.cli.output import FINDING, echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
-from span.cli.places import described, line_of, name_of, without_empty_columns
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
 from span.data.samples import samples
+from span.debug.places import described, line_of, name_of
 from span.errors import counted
+from span.support.rendering import Table
 
 if TYPE_CHECKING:
     from span.debug.numerics import Finding, Numerics, Range
@@ -99,7 +100,7 @@ def _echo(report: Numerics) -> None:
     if rest := report.findings[1:]:
         click.echo(f"\nand later, in {counted(len(rest), 'place')}")
         rows = [[f.kind, name_of(f.span, f.expr.label), line_of(f.span), f.message] for f in rest[:_LISTED]]
-        echo_table(*without_empty_columns(["", "node", "line", "finding"], rows))
+        echo_blocks([Table.without_empty_columns(["", "node", "line", "finding"], rows)])
         if rest[_LISTED:]:
             click.echo(f"and {len(rest) - _LISTED} more; --json lists them all")
 

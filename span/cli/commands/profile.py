@@ -19,14 +19,15 @@ from span.cli.options import (
     runtime_options,
     target_option,
 )
-from span.cli.output import echo_json, echo_table, json_option, progress
+from span.cli.output import echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
-from span.cli.places import line_of, name_of, without_empty_columns
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
 from span.data.samples import samples
+from span.debug.places import line_of, name_of
 from span.support.files import atomic_write
 from span.support.quoting import printable
+from span.support.rendering import Table
 
 if TYPE_CHECKING:
     from span.debug.profile.profiling import Grouping, ProfileRow
@@ -88,7 +89,7 @@ def command(
     header = [by, "op", "line", "ms ", "share ", "FLOPs ", "parameters ", "activations ", "source"]
     cells = [_cells(row, by, report.seconds) for row in rows[: top or None]]
     if cells:
-        echo_table(*without_empty_columns(header, cells))
+        echo_blocks([Table.without_empty_columns(header, cells)])
     if rest := rows[len(cells) :]:
         click.echo(
             f"and {len(rest)} more, which take {sum(row.seconds for row in rest) * 1e3:.3f} ms; --top 0 shows all"

@@ -1,7 +1,5 @@
 """How a report says where in the source model something is."""
 
-from typing import Any
-
 from span.ir.spans import Span
 from span.support.quoting import printable
 
@@ -24,10 +22,3 @@ def described(span: Span | None, fallback: str, indent: str) -> str:
         return printable(fallback)
     text = span.location.text if span.location else ""
     return span.describe() + (f"\n{indent}{text}" if text else "")
-
-
-def without_empty_columns(header: list[str], rows: list[list[Any]]) -> tuple[list[str], list[list[Any]], list[int]]:
-    """The arguments of `echo_table`. A header that ends in a space is that of a column of figures."""
-    kept = [at for at in range(len(header)) if any(row[at] != "" for row in rows)]
-    right = [place for place, at in enumerate(kept) if header[at].endswith(" ")]
-    return [header[at].rstrip() for at in kept], [[row[at] for at in kept] for row in rows], right
