@@ -1,6 +1,7 @@
 """The options that commands share."""
 
 import functools
+import itertools
 import operator
 import os
 import runpy
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
+import numpy as np
 
 import span
 from span.backends.exporters import EXPORTERS
@@ -21,7 +23,7 @@ from span.data.given import Given, is_file_name, read_inputs
 from span.data.pictures import Picture
 from span.data.preprocessing import Preprocessing
 from span.data.sounds import Sound
-from span.errors import SpanError, UsageError
+from span.errors import MissingShapeError, SpanError, UsageError
 from span.ir.op import all_ops
 from span.runtimes.table import RUNTIMES
 
@@ -47,6 +49,23 @@ class Importing:
     def load(self, path: Path, **overrides: Any) -> span.Module:
         with progress(f"importing {path.name}"):
             return span.load(path, **{**self.keywords, **overrides})
+
+    def load_for(self, path: Path, sample: Given, preprocessing: Preprocessing, **overrides: Any) -> span.Module:
+        """An input whose shape the model does not give takes that of its value in `sample`."""
+        keywords = {**self.keywords, **overrides}
+        unnamed = itertools.count()
+        while True:
+            try:
+                return self.load(path, **keywords)
+            except MissingShapeError as error:
+                examples = sample.examples(preprocessing)
+                key = error.name if error.name in examples else error.name.removesuffix(":0")
+                example = examples.get(key if key in examples else next(unnamed))
+                if not isinstance(example, np.ndarray) or error.name in keywords.get("shape", ()):
+                    raise
+                keywords["shape"] = {**keywords.get("shape", {}), error.name: example.shape}
+                if not error.has_dtype:
+                    keywords["dtype"] = {error.name: example.dtype, **keywords.get("dtype", {})}
 
 
 def importer_options(command: _Command) -> _Command:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from span.data.files import ENDINGS, KINDS
 from span.data.given import Given, Inputs, read_inputs
-from span.errors import InputError, UsageError
+from span.errors import ExecutionError, InputError, UsageError
 from span.support.progress import progress
 from span.support.quoting import printable
 
@@ -69,12 +69,12 @@ class DataSet:
 
 @contextlib.contextmanager
 def naming(subject: str) -> Iterator[None]:
-    """Start the message of an `InputError` with what it is about."""
+    """Start the message of an error in reading or running a sample with what it is about."""
     try:
         yield
-    except InputError as error:
+    except (ExecutionError, InputError) as error:
         if subject:
-            raise InputError(f"{subject}: {error.message}", error.span) from error
+            raise type(error)(f"{subject}: {error.message}", error.span) from error
         raise
 
 

@@ -41,7 +41,8 @@ def command(
 ) -> None:
     """Write a page that shows a model's modules, source, IR and graph side by side."""
     # Unsupported ops are among the things to look at, so by default they do not stop the import.
-    imported = importing.load(model, unsupported=importing.keywords.get("unsupported", "opaque"))
+    unsupported = importing.keywords.get("unsupported", "opaque")
+    imported = importing.load_for(model, inputs, preprocessing, unsupported=unsupported)
     values = fit_inputs(imported, inputs, preprocessing).values
     with progress("analysing"):
         mod = span.optimize(imported) if optimize else imported

@@ -11,20 +11,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import span
-from span.cli.options import Importing, importer_options, input_options, model_argument
+from span.cli.options import Importing, data_option, importer_options, input_options, model_argument
 from span.cli.output import FINDING, echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
+from span.data.datasets import DataSet
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
-from span.data.samples import samples
-from span.debug.places import described, line_of, name_of
-from span.errors import counted
-from span.support.rendering import Table
 
 if TYPE_CHECKING:
-    from span.debug.numerics import Finding, Numerics, Range
-
-_LISTED = 20
+    from span.debug.numerics import Finding
 
 
 def _bare_dtype_is_precision(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,6 +38,7 @@ def _bare_dtype_is_precision(command: Callable[..., None]) -> Callable[..., None
 @model_argument
 @click.option("--precision", metavar="DTYPE", help="Also find what float16 or bfloat16 could not hold.")
 @input_options
+@data_option
 @json_option
 @page_options()
 @_bare_dtype_is_precision
@@ -53,24 +49,32 @@ def command(
     inputs: Given,
     preprocessing: Preprocessing,
     seed: int,
+    data: Path | None,
     as_json: bool,
     page: Page,
     importing: Importing,
 ) -> None:
-    """Find the first NaN or Inf, and what would overflow or underflow in a narrower float."""
-    mod = importing.load(model)
-    [sample] = samples(mod, inputs, None, preprocessing, seed)
+    """Find where a NaN or Inf starts, and what would overflow or underflow in a narrower float."""
+    mod = importing.load_for(model, DataSet(inputs, data).first, preprocessing)
     with progress("running"):
-        report = span.check_numerics(mod, sample.values, precision, seed=seed)
+        report = span.check_numerics(mod, inputs, precision, data=data, preprocessing=preprocessing, seed=seed)
     page.write(mod, model, overlays=[report])
     if as_json:
         findings = list(map(_as_json, report.findings))
-        first = findings[0] if findings else None
         echo_json(
-            {"ok": report.ok, "dtype": report.dtype, "checked": report.checked, "first": first, "findings": findings}
+            {
+                "ok": report.ok,
+                "dtype": report.dtype,
+                "checked": report.checked,
+                "samples": report.samples,
+                "first": findings[0] if findings else None,
+                "findings": findings,
+                "discarded": list(map(_as_json, report.discarded)),
+                "notes": report.notes,
+            }
         )
     else:
-        _echo(report)
+        echo_blocks(report.blocks())
     if not report.ok:
         sys.exit(FINDING)
 
@@ -80,32 +84,8 @@ def _as_json(finding: Finding) -> dict[str, Any]:
         "kind": finding.kind,
         "span": finding.span,
         "message": finding.message,
+        "sample": finding.sample,
+        "label": finding.label,
         "result": finding.result._asdict(),
         "operands": [operand._asdict() for operand in finding.operands],
     }
-
-
-def _echo(report: Numerics) -> None:
-    if (first := report.first) is None:
-        narrow = f", and all fit {report.dtype}" if report.dtype else ""
-        click.echo(f"ok: no NaN or Inf in {counted(report.checked, 'tensor')}{narrow}")
-        if not report.dtype:
-            click.echo("To see what half precision would do, add --precision float16.")
-        return
-    click.echo(f"{first.kind}: {first.message}")
-    click.echo(f"  at       {described(first.span, first.expr.label, ' ' * 13)}")
-    for operand in first.operands:
-        click.echo(f"  operand  {_range(operand)}")
-    click.echo(f"  result   {_range(first.result)}")
-    if rest := report.findings[1:]:
-        click.echo(f"\nand later, in {counted(len(rest), 'place')}")
-        rows = [[f.kind, name_of(f.span, f.expr.label), line_of(f.span), f.message] for f in rest[:_LISTED]]
-        echo_blocks([Table.without_empty_columns(["", "node", "line", "finding"], rows)])
-        if rest[_LISTED:]:
-            click.echo(f"and {len(rest) - _LISTED} more; --json lists them all")
-
-
-def _range(found: Range) -> str:
-    others = [counted(count, noun) for count, noun in ((found.nans, "NaN"), (found.infs, "Inf")) if count]
-    extent = f"{found.low:.4g}" if found.low == found.high else f"{found.low:.4g} to {found.high:.4g}"
-    return ", ".join([extent, *others]) + (f"  ({found.name})" if found.name else "")

@@ -42,7 +42,7 @@ def command(
     importing: Importing,
 ) -> None:
     """Run a model once, on seeded inputs where none are given."""
-    mod = importing.load(model)
+    mod = importing.load_for(model, inputs, preprocessing)
     [sample] = samples(mod, inputs, None, preprocessing, seed)
     values = sample.values
     with progress("running"):
