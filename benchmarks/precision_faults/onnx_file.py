@@ -123,6 +123,9 @@ class OnnxFile:
     def names(self):
         return [node.name for node in self._dataflow().nodes]
 
+    def op_types(self):
+        return [node.op_type for node in self.graph.node]
+
     def serialize(self, strip=False):
         if strip:
             strip_onnx(self.model)

@@ -43,7 +43,7 @@ class Case(NamedTuple):
     accepted: tuple = ()
 
 
-def _open(path):
+def open_file(path):
     return (OnnxFile if path.suffix == ".onnx" else TfliteFile)(path.read_bytes())
 
 
@@ -53,7 +53,7 @@ def _rms(values):
 
 @cache
 def _sound(name, tool):
-    file = _open(twins.files(name, tool)[1])
+    file = open_file(twins.files(name, tool)[1])
     return file, file.outputs(samples(name, "effect", EFFECT_SAMPLES))
 
 
@@ -62,10 +62,11 @@ def _changes_result(sound, faulty, tensor, sample, precision):
     if old.shape != new.shape:
         return True
     old, new = old.astype(np.float64), new.astype(np.float64)
-    unmasked = (old > -twins.MASKED) | (np.abs(new) < twins.MASKED)
+    # An attention mask's huge values would drown every other change.
+    plain = (old > -twins.MASKED) | (old.max() <= -twins.MASKED)
     share = LEAST_CHANGE_ON_INTEGERS if sound.reads_integers(tensor) else 4 * ROUNDOFF.get(precision, 0)
-    rounding = max(old_step, new_step) or max(share, LEAST_CHANGE) * _rms(old[old > -twins.MASKED])
-    return not _rms((new - old)[unmasked]) <= rounding
+    rounding = max(old_step, new_step) or max(share, LEAST_CHANGE) * _rms(old[plain])
+    return not _rms((new - old)[plain | (np.abs(new) < twins.MASKED)]) <= rounding
 
 
 def _changes_outputs(old, new, expected, precision):
@@ -81,7 +82,7 @@ def _draw(case, kind, attempt):
     """Writes the faulty file and completes the case, if this draw gives a fault that counts."""
     name, precision = case.architecture, twins.TOOLS[case.tool].precision
     sound, old = _sound(name, case.tool)
-    faulty = _open(twins.files(name, case.tool)[1])
+    faulty = open_file(twins.files(name, case.tool)[1])
     if not (fault := faulty.plant(kind, seeded(case.id, kind, attempt))):
         return None
     planted, description = fault
@@ -137,7 +138,7 @@ def _sound_cases(split, precision):
             identifier = f"{split}-{precision}-sound{2 * number + stripped}"
             case = _case(identifier, name, tool, stripped != number % 2, stripped)
             twin = twins.files(name, tool)[1]
-            (twins.FOLDER / case.twin).write_bytes(_open(twin).serialize(True) if stripped else twin.read_bytes())
+            (twins.FOLDER / case.twin).write_bytes(open_file(twin).serialize(True) if stripped else twin.read_bytes())
             yield case
 
 

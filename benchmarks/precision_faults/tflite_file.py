@@ -53,6 +53,9 @@ class TfliteFile:
         results = (", ".join(self.graph.tensors[i].name.decode() for i in op.outputs) for op in self.graph.operators)
         return [f"location: {index}, output_name: {names}" for index, names in enumerate(results)]
 
+    def op_types(self):
+        return [self._op_name(operator) for operator in self.graph.operators]
+
     def serialize(self, strip=False):
         if strip:
             self.model.metadata = self.model.signatureDefs = self.model.description = None
