@@ -41,5 +41,5 @@ conformance: $(VENV)/converters
 
 benchmarks: $(VENV)/converters
 	@for name in import_speed numpy_target onnx_export torch_target c_target explorer profile_attribution planted_faults \
-		precision_faults; do \
+		precision_faults converter_bugs compare_speed; do \
 		echo; echo "# $$name"; $(BIN)/python -m benchmarks.$$name || exit 1; done

@@ -29,10 +29,10 @@ class Cost(NamedTuple):
     peak_megabytes: float
 
 
-def measure(*jobs):
+def measure(*jobs, runs=RUNS):
     """The median cost of each `(setup, statement)`. The jobs take turns, so that drift touches them alike."""
-    samples = [[_once(*job) for job in jobs] for _ in range(RUNS)]
-    return [Cost(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*samples, strict=True)]
+    samples = [[_once(*job) for job in jobs] for _ in range(runs)]
+    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*samples, strict=True)]
 
 
 def _once(setup, statement):

@@ -33,7 +33,7 @@ def cached(suffix, folder=FOLDER):
 
 
 def torch_model(name):
-    """A module that returns one tensor, and its inputs, for "bert", "minilm" or "resnet50"."""
+    """A module that returns one tensor, and its inputs, for "bert", "minilm", "resnet50" or "whisper"."""
     import torch
     import transformers
 
@@ -49,6 +49,10 @@ def torch_model(name):
     if name == "resnet50":
         model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
         inputs = (torch.randn(1, 3, 224, 224),)
+    elif name == "whisper":
+        # The default configuration is whisper-tiny's.
+        model = transformers.WhisperModel(transformers.WhisperConfig()).encoder
+        inputs = (torch.randn(1, 80, 3000),)
     else:
         model = transformers.BertModel(transformers.BertConfig(**(_MINILM if name == "minilm" else {})))
         inputs = (torch.randint(0, 30_000, (1, 128)), torch.ones(1, 128, dtype=torch.int64))
