@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from importers.onnx.detection import ORT_IDENTIFIER
 from importers.onnx.graph import Graph
 from importers.onnx.model import open_model
+from importers.onnx.ort_file import read_ort
 from importers.onnx.value_types import declared_shape, dtype_of, text
 from span.analysis.nodes import exposable_nodes
 from span.boundary.format import Source
@@ -17,6 +19,9 @@ from span.boundary.recording import Recording
 from span.ir.values import Value
 from span.runtimes.onnxruntime import FATAL_ONLY
 from span.support.extras import require
+
+# For a model that uses none of the standard's own operators.
+_IDENTITY_OPSET = 13
 
 
 class ReferenceRun:
@@ -59,26 +64,34 @@ class ReferenceRun:
         return self._runtime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
 
     def _exposing(self, feeds: Mapping[str, Value]) -> Any:
-        proto = _whole_proto(self._source.model)
+        proto = _whole_proto(self._source.model, self._model.title)
         made = {name for node in self._nodes for name in node.outputs if name}
-        kept = [node for node in proto.graph.node if not made.isdisjoint(node.output)]
+        kept = [_without_maps(node) for node in proto.graph.node if not made.isdisjoint(node.output)]
         del proto.graph.node[:], proto.graph.output[:], proto.graph.value_info[:]
         proto.graph.node.extend(kept)
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._fetched)
-        for entry in proto.opset_import:
-            if entry.domain in ("", "ai.onnx"):
-                entry.version = self._model.opsets[""]
+        versions = {"": _IDENTITY_OPSET, **self._model.opsets}
+        del proto.opset_import[:]
+        proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in versions.items())
         _declare_as_fed(proto.graph, feeds)
         return proto
 
 
-def _whole_proto(model: Any) -> Any:
+def _whole_proto(model: Any, title: str) -> Any:
     """A copy with its weights, but for those in external files."""
     if isinstance(model, onnx.ModelProto):
         return onnx.ModelProto.FromString(model.SerializeToString())
-    return onnx.ModelProto.FromString(
-        Path(model).read_bytes() if isinstance(model, str | os.PathLike) else bytes(model)
-    )
+    data = Path(model).read_bytes() if isinstance(model, str | os.PathLike) else bytes(model)
+    if data[4:8] == ORT_IDENTIFIER:
+        return read_ort(memoryview(data), title, with_weights=True)
+    return onnx.ModelProto.FromString(data)
+
+
+def _without_maps(node: Any) -> Any:
+    """The import leaves a ZipMap's scores as a matrix."""
+    if (node.domain, node.op_type) != ("ai.onnx.ml", "ZipMap"):
+        return node
+    return onnx.NodeProto(name=node.name, op_type="Identity", input=node.input, output=node.output)
 
 
 def _feeds(graph: Any, inputs: Mapping[str, Value], constants: Mapping[str, Any]) -> dict[str, Value]:

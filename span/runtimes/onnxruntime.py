@@ -1,5 +1,6 @@
 """An ONNX file on onnxruntime, with the options that a default session has."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Mapping
@@ -15,9 +16,11 @@ from span.ir.dtypes import as_dtype
 from span.ir.values import Value
 from span.runtimes.onnxruntime_profile import Profiler, flops_by_node
 from span.support.extras import require
+from span.support.files import read_head
 
 FATAL_ONLY = 4
 
+_ORT_IDENTIFIER = b"ORTM"
 _DTYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
@@ -26,10 +29,13 @@ def start(source: Source, *, timed: bool) -> Session:
     runner = f"onnxruntime {runtime.__version__}"
     model = source.model
     given = os.fspath(model) if source.path else model.SerializeToString() if hasattr(model, "graph") else bytes(model)
+    is_ort = (read_head(Path(given)) if isinstance(given, str) else given)[4:8] == _ORT_IDENTIFIER
 
     def opened(**settings: Any) -> Any:
         options = runtime.SessionOptions()
         options.log_severity_level = FATAL_ONLY
+        # It would go by the ending of the file's name.
+        options.add_session_config_entry("session.load_model_format", "ORT" if is_ort else "ONNX")
         for name, value in settings.items():
             setattr(options, name, value)
         return runtime.InferenceSession(given, options, providers=["CPUExecutionProvider"], enable_fallback=False)
@@ -39,19 +45,30 @@ def start(source: Source, *, timed: bool) -> Session:
     if not names or source.options.get("opset"):
         raise NotRunnableError("the options make it another model than the one in the file")
 
+    @functools.cache
+    def graph() -> Any:
+        import onnx
+
+        if not is_ort:
+            return (onnx.load(given, load_external_data=False) if source.path else onnx.load_from_string(given)).graph
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            opened(optimized_model_filepath=(copy := os.path.join(folder, "model.onnx")))
+            return onnx.load(copy).graph
+
     def run(inputs: Mapping[str, Value]) -> Recording:
         feeds = _feeds(session, inputs, source.options)
         outputs = dict(zip(names, _outputs(session, names, feeds), strict=True))
+        for name in (output.name for output in session.get_outputs() if output.type.startswith("seq(map(")):
+            if name in outputs:
+                outputs[name] = _unzipped(outputs[name], graph(), name)
         return Recording(runner, outputs, kernels=timings(feeds) if timed else ())
 
     def timings(feeds: Mapping[str, Value]) -> list[KernelTime]:
-        import onnx
-
-        written = onnx.load(given, load_external_data=False) if source.path else onnx.load_from_string(given)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            profiler = Profiler(Path(folder))
+            # The nodes of a .ort file are its kernels already.
+            profiler = Profiler(Path(folder), fusing=not is_ort)
             kernels = profiler.timed(opened(**profiler.settings), feeds)
-            return profiler.attributed(kernels, written.graph, flops_by_node(source.mod))
+            return kernels if is_ort else profiler.attributed(kernels, graph(), flops_by_node(source.mod))
 
     return run
 
@@ -72,6 +89,20 @@ def _feeds(session: Any, inputs: Mapping[str, Value], options: Mapping[str, Any]
             if resized or declared.name in options.get("dtype", ()):
                 raise NotRunnableError(f"the options change the input {declared.name!r} from what the file declares")
     return feeds
+
+
+def _unzipped(rows: Any, graph: Any, name: str) -> Value:
+    """A ZipMap's dictionaries as the matrix that the import has. They come sorted, so its labels give the order."""
+    producers = {output: node for node in graph.node for output in node.output}
+    node = producers[name]
+    while node.op_type == "Identity" and node.input[0] in producers:
+        node = producers[node.input[0]]
+    labels = [
+        label for attribute in node.attribute for label in (*attribute.ints, *map(bytes.decode, attribute.strings))
+    ]
+    if node.op_type != "ZipMap" or len(set(labels)) < len(labels):
+        raise NotRunnableError(f"the output {name!r} holds dictionaries that cannot be put back in order")
+    return np.array([[row[label] for label in labels] for row in rows], np.float32).reshape(-1, len(labels))
 
 
 def _outputs(session: Any, names: list[str], feeds: Mapping[str, Value]) -> list[Value]:
