@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,8 +48,9 @@ def open_session(model: ExportedModel, *, optimize: bool = True, threads: int = 
 class Session:
     """Runs a model on named inputs.
 
-    onnxruntime renames the nodes that it fuses, and some of its rewrites fail on valid models. So
-    after any error the model is tried as it was written, and only an error there is reported.
+    onnxruntime renames the nodes that it fuses, and some of its rewrites fail on valid models. So after any
+    error the model is tried as it was written. An error there is the one raised; without one, the first is a warning.
+    onnxruntime's errors share no base class.
     """
 
     def __init__(self, model: ExportedModel, threads: int = 0) -> None:
@@ -59,14 +61,29 @@ class Session:
             self._session = open_session(model, threads=threads)
         except SpanError:
             raise
-        except Exception:
-            self._session = self._unoptimized()
+        except Exception as error:
+            self._give_up_optimizing(error)
 
     def run(self, feeds: Mapping[str, Value]) -> Sequence[Value]:
+        if self._session is self._as_written:
+            return self._run_as_written(feeds)
         try:
             return list(self._session.run(None, feeds))
-        except Exception:
-            session = self._unoptimized()
+        except Exception as error:
+            results = self._run_as_written(feeds)
+            self._give_up_optimizing(error)
+            return results
+
+    def _give_up_optimizing(self, error: Exception) -> None:
+        self._session = self._unoptimized()
+        warnings.warn(
+            f"onnxruntime runs this model without its optimisations, as they failed: {self._blame(error)[1]}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+    def _run_as_written(self, feeds: Mapping[str, Value]) -> Sequence[Value]:
+        session = self._unoptimized()
         try:
             return list(session.run(None, feeds))
         except Exception as error:

@@ -1,10 +1,12 @@
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import span
 from span import ops
+from span.backends.onnxruntime import session
 from span.backends.onnxruntime.target import export_function
 from span.ops.control import after, check
 from tests.support.matching import assert_matches, sample
@@ -99,3 +101,21 @@ def test_without_onnxruntime(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(span.MissingDependencyError, match="pip install"):
         compiled([], span.const(1))
+
+
+@pytest.mark.parametrize("failing", ["opening", "running"])
+def test_a_failure_of_the_optimised_session_alone_is_a_warning(monkeypatch, failing):
+    def fail(*_):
+        raise RuntimeError("a rewrite went wrong")
+
+    def open_session(model, optimize=True, **options):
+        if not optimize:
+            return real(model, optimize=False, **options)
+        return fail() if failing == "opening" else SimpleNamespace(run=fail)
+
+    real, x = session.open_session, span.var("x", (3, 5))
+    monkeypatch.setattr(session, "open_session", open_session)
+    with pytest.warns(RuntimeWarning, match="without its optimisations.*a rewrite went wrong") as caught:
+        function = compiled([x], -x)
+        assert_matches([function(X), function(X)], [-X, -X])
+    assert len(caught) == 1
