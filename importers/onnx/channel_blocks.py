@@ -23,31 +23,37 @@ _SIZES = (8, 16)
 def block_size(graph: Graph) -> int:
     model = graph.model
     if model.channel_block is None:
-        possible = [size for size in _SIZES if all(_fits(graph, size))]
+        possible = [size for size in _SIZES if all(_fits(*reader, size) for reader in _readers(graph))]
         if not possible:
             raise Unsupported(f"its shapes fit no block of {' or '.join(map(str, _SIZES))} channels")
         model.channel_block = possible[0] if len(possible) == 1 else _assumed_size(model.title)
     return model.channel_block
 
 
-def _fits(graph: Graph, size: int) -> Iterator[bool]:
-    """For each node that depends on the size of a block, whether it could have been written for this one."""
+def _readers(graph: Graph) -> Iterator[tuple[Node, bool]]:
+    """Each node, and whether its data comes in blocks. Nodes of other domains pass blocks on."""
     blocked: set[str] = set()
     for node in graph.nodes:
-        reads_blocks = not blocked.isdisjoint(node.inputs[:1] if node.op_type == DOMAIN + "Conv" else node.inputs)
-        if node.op_type == DOMAIN + "Conv" and (shape := _weight_shape(node)):
-            outputs, inputs = shape[:2]
-            depthwise = inputs == 1 and node.attrs.get("group", 1) > 1
-            yield outputs % size == 0 and (depthwise or (inputs % size == 0 if reads_blocks else inputs < size))
-        elif node.op_type == DOMAIN + "ReorderOutput":
-            source = graph.producers.get(node.inputs[0])
-            if source and source.op_type == DOMAIN + "Conv" and (shape := _weight_shape(source)):
-                yield shape[0] - node.attrs.get("channels", 0) < size
-            continue
-        elif node.op_type == "Reshape" and reads_blocks and _weight_shape(node) == [5]:
-            yield bool(graph.initializer(node.inputs[1])[-1] == size)
-        if reads_blocks or node.op_type.startswith(DOMAIN):
+        own = node.op_type.startswith(DOMAIN)
+        reads_blocks = not blocked.isdisjoint(node.inputs[:1] if own else node.inputs)
+        yield node, reads_blocks
+        if (own or reads_blocks) and node.op_type not in (DOMAIN + "ReorderOutput", "Shape"):
             blocked.update(node.outputs)
+
+
+def _fits(node: Node, reads_blocks: bool, size: int) -> bool:
+    """Whether onnxruntime could have written this node for blocks of this size."""
+    if node.op_type == DOMAIN + "Conv" and (shape := _weight_shape(node)):
+        outputs, inputs = shape[:2]
+        depthwise = inputs == 1 and node.attrs.get("group", 1) > 1
+        return outputs % size == 0 and (depthwise or (inputs % size == 0 if reads_blocks else inputs < size))
+    if node.op_type == DOMAIN + "ReorderOutput" and (source := node.graph.producers.get(node.inputs[0])):
+        padded = _weight_shape(source) if source.op_type == DOMAIN + "Conv" else []
+        return not padded or bool(padded[0] - node.attrs.get("channels", 0) < size)
+    if node.op_type == "Reshape" and reads_blocks and _weight_shape(node) == [5]:
+        # To broadcast, it gives the channels of a block an axis of their own.
+        return bool(node.graph.initializer(node.inputs[1])[-1] == size)
+    return True
 
 
 def _weight_shape(node: Node) -> list[int]:

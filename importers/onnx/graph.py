@@ -33,6 +33,16 @@ _KINDS = {
     "t": _Attribute.TENSOR,
     "g": _Attribute.GRAPH,
 }
+_PLAIN_ATTRIBUTES: dict[int, Callable[[Any], Any]] = {
+    _Attribute.INT: lambda proto: proto.i,
+    _Attribute.INTS: lambda proto: proto.ints[:],
+    _Attribute.FLOAT: lambda proto: proto.f,
+    _Attribute.FLOATS: lambda proto: proto.floats[:],
+    _Attribute.STRING: lambda proto: text(proto.s),
+    _Attribute.STRINGS: lambda proto: list(map(text, proto.strings)),
+    _Attribute.TYPE_PROTO: lambda proto: proto.tp,
+    _Attribute.TYPE_PROTOS: lambda proto: proto.type_protos[:],
+}
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -143,8 +153,7 @@ class Graph:
         )  # fmt: skip
         if attributes := proto.attribute:
             node.attrs = {text(attribute.name): self._attribute(attribute, name) for attribute in attributes}
-            values = [item for value in node.attrs.values() for item in (value if type(value) is tuple else [value])]
-            if subgraphs := [value for value in values if isinstance(value, Graph)]:
+            if subgraphs := _graphs_among(node.attrs):
                 node.subgraphs = subgraphs
                 node.uses = [*inputs, *(name for graph in subgraphs for name in graph.captures)]
         return node
@@ -152,19 +161,9 @@ class Graph:
     def _attribute(self, proto: Any, node_name: str) -> Any:
         # The first IR version stored no type: the field that is set tells.
         kind = proto.type or next((_KINDS[set_.name] for set_, _ in proto.ListFields() if set_.name in _KINDS), 0)
+        if kind in _PLAIN_ATTRIBUTES:
+            return _PLAIN_ATTRIBUTES[kind](proto)
         match kind:
-            case _Attribute.INT:
-                return proto.i
-            case _Attribute.INTS:
-                return proto.ints[:]
-            case _Attribute.FLOAT:
-                return proto.f
-            case _Attribute.FLOATS:
-                return proto.floats[:]
-            case _Attribute.STRING:
-                return text(proto.s)
-            case _Attribute.STRINGS:
-                return list(map(text, proto.strings))
             case _Attribute.TENSOR:
                 return self.model.tensors.dense(proto.t)
             case _Attribute.TENSORS:
@@ -177,10 +176,6 @@ class Graph:
                 return Graph(self.model, proto.g, self.opsets, self.caller)
             case _Attribute.GRAPHS:
                 return tuple(Graph(self.model, graph, self.opsets, self.caller) for graph in proto.graphs)
-            case _Attribute.TYPE_PROTO:
-                return proto.tp
-            case _Attribute.TYPE_PROTOS:
-                return proto.type_protos[:]
         raise InvalidModelError(f"the attribute {text(proto.name)!r} of the node {node_name!r} has no value")
 
     def _is_sorted(self) -> bool:
@@ -205,3 +200,8 @@ class Graph:
             names = [repr(node.name) for node in error.args[1]]
             path = " -> ".join(names if len(names) <= _LONGEST_SHOWN else [*names[:_LONGEST_SHOWN], "..."])
             raise InvalidModelError(f"the nodes of {self.model.title} form a cycle: {path}") from None
+
+
+def _graphs_among(attrs: Mapping[str, Any]) -> list[Graph]:
+    values = (item for value in attrs.values() for item in (value if type(value) is tuple else [value]))
+    return [value for value in values if isinstance(value, Graph)]

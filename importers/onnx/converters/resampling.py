@@ -21,6 +21,8 @@ from span.ops.shapes import Size, along_axis, index_scalar, vector_sizes
 
 # A scale with a denominator up to this multiplies any real size exactly in float32.
 _LARGEST_EXACT_DENOMINATOR = 64
+# The new length and the scale of each axis.
+_Targets = dict[int, tuple[Size, Expr]]
 
 
 @converter("Upsample", since=1)
@@ -64,12 +66,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Expr:
     axes = normal_axes(range(x.rank) if axes is None else axes, x.rank)
-    if sizes is not None and is_given(sizes):
-        targets = _by_sizes(x, axes, vector_sizes(with_length(sizes, len(axes))), keep_aspect_ratio_policy)
-    elif scales is not None and is_given(scales):
-        targets = _by_scales(x, axes, with_length(scales, len(axes)))
-    else:
-        raise ValueError("it has neither scales nor sizes")
+    targets = _targets(x, axes, scales, sizes, keep_aspect_ratio_policy)
     options: dict[str, Any] = {"mode": mode, "rounding": nearest_mode}
     if mode != "nearest":
         options = {"mode": mode, "cubic_coefficient": cubic_coeff_a, "antialias": bool(antialias)}
@@ -93,6 +90,14 @@ def resize(
     return ops.cast(result, x.dtype)
 
 
+def _targets(x: Expr, axes: Sequence[int], scales: Expr | None, sizes: Expr | None, policy: str) -> _Targets:
+    if sizes is not None and is_given(sizes):
+        return _by_sizes(x, axes, vector_sizes(with_length(sizes, len(axes))), policy)
+    if scales is not None and is_given(scales):
+        return _by_scales(x, axes, with_length(scales, len(axes)))
+    raise ValueError("it has neither scales nor sizes")
+
+
 def _folded(x: Expr) -> Expr:
     known = concrete(x)
     return x if known is None else const(known)
@@ -102,10 +107,9 @@ def _real(size: Size) -> Expr:
     return ops.cast(index_scalar(size), FLOAT32)
 
 
-def _by_scales(x: Expr, axes: Sequence[int], scales: Expr) -> dict[int, tuple[Size, Expr]]:
-    """The new length and the scale of each axis."""
+def _by_scales(x: Expr, axes: Sequence[int], scales: Expr) -> _Targets:
     known = try_static(scales)
-    targets: dict[int, tuple[Size, Expr]] = {}
+    targets: _Targets = {}
     for index, axis in enumerate(axes):
         scale = ops.cast(ops.select(scales, 0, index), FLOAT32) if known is None else const(known[index], FLOAT32)
         length = ops.size(x, axis)
@@ -120,7 +124,7 @@ def _by_scales(x: Expr, axes: Sequence[int], scales: Expr) -> dict[int, tuple[Si
     return targets
 
 
-def _by_sizes(x: Expr, axes: Sequence[int], sizes: Sequence[Size], policy: str) -> dict[int, tuple[Size, Expr]]:
+def _by_sizes(x: Expr, axes: Sequence[int], sizes: Sequence[Size], policy: str) -> _Targets:
     def ratio(axis: int, size: Size) -> Expr:
         same = provably_equal(known_dims(index_scalar(size))[0], x.shape[axis])
         return const(1.0) if same else _real(size) / _real(ops.size(x, axis))
@@ -133,9 +137,7 @@ def _by_sizes(x: Expr, axes: Sequence[int], sizes: Sequence[Size], policy: str) 
     return {axis: (as_size(ops.cast(_real(ops.size(x, axis)) * scale + 0.5, INT64)), scale) for axis in axes}
 
 
-def _crop_and_resize(
-    x: Expr, targets: dict[int, tuple[Size, Expr]], roi: Expr, outside: float, options: dict[str, Any]
-) -> Expr:
+def _crop_and_resize(x: Expr, targets: _Targets, roi: Expr, outside: float, options: dict[str, Any]) -> Expr:
     result = x if options["mode"] == "nearest" else widen(x)
     real = FLOAT32 if options["mode"] == "nearest" else result.dtype
     masks = []
