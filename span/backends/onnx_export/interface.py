@@ -35,12 +35,15 @@ def with_flat_interface(mod: Module, crosses_as: Callable[[DType], DType] = lamb
         for output in _to_outputs(name or "output", value, crosses_as):
             inherit_span(output[1], value.span or body.span, since)
             outputs.append(output)
-    # Inputs and outputs share their names with every other value, and the inputs come first.
+    result = Tuple((value for _, value in outputs), body.span if isinstance(body, Tuple) else None)
+    return Module(Function(params, result), output_names=_output_names(params, outputs), absorbed=mod.absorbed)
+
+
+def _output_names(params: list[Var], outputs: list[tuple[str, Expr]]) -> list[str]:
+    """Inputs and outputs share their names with every other value, and the inputs come first."""
     inputs = {variable.name: variable for variable in params}
     renamed = unique_names([*inputs, *(name for name, _ in outputs)])[len(inputs) :]
-    kept = [name if inputs.get(name) is value else new for (name, value), new in zip(outputs, renamed, strict=True)]
-    result = Tuple((value for _, value in outputs), body.span if isinstance(body, Tuple) else None)
-    return Module(Function(params, result), output_names=kept, absorbed=mod.absorbed)
+    return [name if inputs.get(name) is value else new for (name, value), new in zip(outputs, renamed, strict=True)]
 
 
 def _from_inputs(name: str, type_: Type, params: list[Var], crosses_as: Callable[[DType], DType]) -> Expr:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from span.backends.onnx_export.graph import Graph
 from span.backends.onnx_export.metadata import SpanWriter
 from span.backends.onnx_export.naming import node_names
-from span.backends.onnx_export.operators import NEWEST_OPSET
+from span.backends.onnx_export.operators import NEWEST_OPSET, OLDEST_OPSET
 from span.backends.onnx_export.preparation import prepare
 from span.backends.onnx_export.serialization import ExternalStore, Serializer
 from span.backends.onnx_export.writer import NeedsOpset, Writer
@@ -19,7 +19,6 @@ from span.ir.expr import Expr
 from span.module import Module
 from span.support.files import atomic_write
 
-OLDEST_OPSET = 13
 # The newest that onnxruntime 1.20 reads.
 USUAL_OPSET = 21
 

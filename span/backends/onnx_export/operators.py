@@ -14,6 +14,7 @@ from span.ir.spans import Span
 from span.ir.types import TensorType, TupleType, Type
 from span.ops import cast
 
+OLDEST_OPSET = 13
 NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
 
 
@@ -35,6 +36,10 @@ class Operator(Expr):
         self.op_type = op_type
         self.inputs = tuple(inputs)
         self.attrs = attrs
+
+    @property
+    def label(self) -> str:
+        return self.op_type
 
     def with_operands(self, operands: Sequence[Expr], span: Span | None) -> "Operator":
         remaining = iter(operands)
@@ -66,24 +71,25 @@ class Site:
         while given and given[-1] is None:
             given.pop()
         attrs = {name: value for name, value in attrs.items() if value is not None}
-        result = self.type if type is None else type
+        operator = Operator(op_type, given, attrs, self.type if type is None else type)
         data = given[op_type == "Where"] if given else None
-        fields = result.fields if isinstance(result, TupleType) else (result,)
-        if data is None or not isinstance(data.type, TensorType) or not isinstance(fields[0], TensorType):
-            return self._checked(Operator(op_type, given, attrs, result))
-        narrow = data.dtype
-        wide = _data_dtype(op_type, self.opset, narrow)
-        if wide == narrow:
-            return self._checked(Operator(op_type, given, attrs, result))
+        if data is not None and isinstance(data.type, TensorType) and isinstance(_fields(operator)[0], TensorType):
+            wide = _data_dtype(op_type, self.opset, data.dtype)
+            if wide != data.dtype:
+                return self._widened(operator, data.dtype, wide)
+        return self._checked(operator)
+
+    def _widened(self, operator: Operator, narrow: DType, wide: DType) -> Expr:
         given = [
-            cast(x, wide) if x and x.dtype == narrow and (op_type != "Where" or position) else x
-            for position, x in enumerate(given)
+            cast(x, wide) if x and x.dtype == narrow and (operator.op_type != "Where" or position) else x
+            for position, x in enumerate(operator.inputs)
         ]
-        tensors = [field for field in fields if isinstance(field, TensorType)]
+        tensors = [field for field in _fields(operator) if isinstance(field, TensorType)]
         widened = [TensorType(field.shape, wide) if field.dtype == narrow else field for field in tensors]
-        several = isinstance(result, TupleType)
-        operator = self._checked(Operator(op_type, given, attrs, TupleType(tuple(widened)) if several else widened[0]))
-        outputs = [cast(output, field.dtype) for output, field in zip(unpack(operator), tensors, strict=True)]
+        several = isinstance(operator.type, TupleType)
+        type_ = TupleType(tuple(widened)) if several else widened[0]
+        results = unpack(self._checked(Operator(operator.op_type, given, operator.attrs, type_)))
+        outputs = [cast(result, field.dtype) for result, field in zip(results, tensors, strict=True)]
         return Tuple(outputs) if several else outputs[0]
 
     def need_opset(self, opset: int, feature: str) -> None:
@@ -100,6 +106,10 @@ class Site:
             uses = ", ".join(filter(None, (*names, *operator.attrs)))
             raise Unavailable(f"opset {self.opset} has no {operator.op_type}({uses})", next(later, None))
         return operator
+
+
+def _fields(operator: Operator) -> Sequence[Type]:
+    return operator.type.fields if isinstance(operator.type, TupleType) else (operator.type,)
 
 
 @functools.cache

@@ -4,6 +4,9 @@ import numpy as np
 
 from span import ops
 from span.backends.onnx_export.emitters.table import all_emitters
+from span.backends.onnx_export.emitters.windows import integer_conv
+from span.backends.onnx_export.operators import OLDEST_OPSET, Site
+from span.backends.onnx_export.qlinear import qlinear_operator
 from span.ir.dtypes import FLOAT32, is_float
 from span.ir.expr import Call, Expr
 from span.ir.known import concrete
@@ -20,9 +23,15 @@ _COMMUTE_WITH_DEQUANTIZE = frozenset({"expand_dims", "max_pool", "reshape", "sli
 
 def prepare(mod: Module) -> Module:
     """Quantised ops in their QDQ form, channels first, and weights in the layout in which they are used."""
-    mod = rewrite(mod, lambda expr, _: qdq_form(expr) if isinstance(expr, Call) else None, keep_types=False)
+    # QLinearConv is sought before folding merges its three scales into one.
+    mod = rewrite(mod, first_of(_as_qdq, qlinear_operator), keep_types=False)
     mod = legalize(mod, _is_kept, consumer="ONNX export")
-    return rewrite(cancel_transposes(fold_constants(mod)), first_of(_dequantize_last, _keep_zeros_before_max_pool))
+    rules = first_of(_dequantize_last, _keep_zeros_before_max_pool, _convolve_bytes)
+    return rewrite(cancel_transposes(fold_constants(mod)), rules)
+
+
+def _as_qdq(expr: Expr, _: Rewriter) -> Expr | None:
+    return qdq_form(expr) if isinstance(expr, Call) else None
 
 
 def _is_kept(call: Call) -> bool:
@@ -40,6 +49,14 @@ def _dequantize_last(call: Expr, _: Rewriter) -> Expr | None:
     if stored.dtype != np.int8 or (call.op.name == "max_pool" and not (concrete(scale) or 0) > 0):
         return None
     return ops.dequantize(Call(call.op, [stored, *call.args[1:]], call.attrs), scale, zero_point)
+
+
+def _convolve_bytes(conv: Expr, _: Rewriter) -> Expr | None:
+    """Done here, the ops that widen its operands and take off their zero points are never written."""
+    if not is_call(conv, "conv"):
+        return None
+    attrs = {name: value for name, value in conv.attrs.items() if name != "channels_last"}
+    return integer_conv(Site(conv.type, OLDEST_OPSET, unset_slots=False), *conv.args, **attrs)
 
 
 def _keep_zeros_before_max_pool(pool: Expr, _: Rewriter) -> Expr | None:

@@ -50,15 +50,24 @@ def folded(call: Call, operands: Sequence[Value], shared: Container[Wire]) -> Va
         return None
     weights = {wire: wire.data for wire in operands if isinstance(wire, Wire) and wire.data is not None}
     name = next((wire.name for wire in weights if wire.name), "")
-    if (known := concrete(call)) is not None:
+    if (known := _known_value(call)) is not None:
         return initializer(known, name)
+    if call.op.kernel is None or not all(isinstance(wire, Wire) and wire in weights for wire in operands):
+        return None
+    freed = sum(data.nbytes for wire, data in weights.items() if wire not in shared)
+    return _evaluated(call, operands, name, _FREE_BYTES + freed)
+
+
+def _known_value(call: Call) -> Array | None:
     if isinstance(call.type, TensorType) and 0 in (shape := call.type.static_shape or ()):
-        return initializer(np.empty(shape, call.dtype))
-    arrays = [weights[wire] for wire in operands if isinstance(wire, Wire) and wire in weights]
-    if call.op.kernel is None or len(arrays) < len(operands) or not is_static(call.type):
+        return np.empty(shape, call.dtype)
+    return concrete(call)
+
+
+def _evaluated(call: Call, operands: Sequence[Value], name: str, most_bytes: int) -> Value | None:
+    if not is_static(call.type) or _bytes(call.type) > most_bytes:
         return None
-    if _bytes(call.type) > _FREE_BYTES + sum(data.nbytes for wire, data in weights.items() if wire not in shared):
-        return None
+    arrays = [wire.data for wire in wires_of(tuple(operands))]
     try:
         with np.errstate(all="ignore"):
             return initializer(call.op.evaluator(call)(*arrays), name)

@@ -109,15 +109,17 @@ class Writer:
             result.is_result = True
         elif expr.span is not None and not isinstance(expr, Tuple):
             spans.insert(0, expr.span)
-        if not isinstance(expr, Tuple | TupleGetItem):
-            # A constant that was folded, or became an attribute, has no initializer to carry its spans.
-            operands = (wire for x in expr.operands if x in self._values for wire in wires_of(self._values[x]))
-            gone = [w for w in operands if w.data is not None and not w.used and w.spans and w not in wires]
-            spans += [Span("", wire.spans) for wire in gone]
         if wires:
-            wires[0].spans += spans
+            wires[0].spans += spans + self._spans_of_unwritten_operands(expr, wires)
         if self._uses[expr] > 1:
             self._shared.update(wires)
+
+    def _spans_of_unwritten_operands(self, expr: Expr, wires: Sequence[Wire]) -> list[Span]:
+        """A constant that was folded, or became an attribute, has no initializer to carry its spans."""
+        if isinstance(expr, Tuple | TupleGetItem):
+            return []
+        operands = (wire for x in expr.operands if x in self._values for wire in wires_of(self._values[x]))
+        return [Span("", w.spans) for w in operands if w.data is not None and not w.used and w.spans and w not in wires]
 
     def _write(self, expr: Expr) -> Value:
         operands = [self._values[operand] for operand in expr.operands if not isinstance(operand, Function)]

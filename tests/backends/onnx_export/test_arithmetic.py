@@ -151,3 +151,9 @@ def test_random_numbers(dtype):
     assert 0 <= uniform.min() < 0.05 < 0.95 < uniform.max() < 1
     assert abs(normal.std(dtype=float) - 1) < 0.2
     assert not np.array_equal(uniform, function()[0])
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4"])
+def test_floats_out_of_the_range_of_a_narrow_integer(dtype):
+    x = np.array([-9, -8.5, -0.5, 2.7, 7.5, 8, 15.5, 16, 1e10], "float32")
+    check_export(lambda x: ops.cast(x, dtype), x)

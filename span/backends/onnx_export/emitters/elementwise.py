@@ -9,7 +9,7 @@ from span.backends.onnx_export.element_types import element_code
 from span.backends.onnx_export.emitters import integers
 from span.backends.onnx_export.emitters.table import direct, emitter
 from span.backends.onnx_export.operators import Site
-from span.ir.dtypes import BOOL, DType, is_float, is_integer
+from span.ir.dtypes import BOOL, DType, integer_range, is_float, is_integer
 from span.ir.expr import Expr
 from span.ir.types import TensorType
 from span.ops.activations import rounded_once
@@ -108,8 +108,10 @@ def power(site: Site, a: Expr, b: Expr) -> Expr:
 @emitter("cast")
 def cast(site: Site, x: Expr, *, dtype: DType) -> Expr:
     if is_float(x.dtype) and is_integer(dtype) and dtype.kind == "V":
-        # To 2- and 4-bit integers, runtimes round instead of truncating.
-        return ops.cast(ops.cast(x, np.int32), dtype)
+        # To 2- and 4-bit integers, runtimes round and wrap, where the op truncates and gives 0 out of range.
+        whole, (least, most) = ops.trunc(ops.elementwise.widen(x)), integer_range(dtype)
+        inside = ops.logical_and(ops.greater_equal(whole, least), ops.less_equal(whole, most))
+        return ops.cast(ops.cast(ops.where(inside, whole, 0), np.int32), dtype)
     if dtype.name.startswith("float8"):
         nearest = "nearest" if dtype.name == "float8_e8m0fnu" else None
         return site.node("Cast", x, to=element_code(dtype), saturate=0, round_mode=nearest)
@@ -118,7 +120,7 @@ def cast(site: Site, x: Expr, *, dtype: DType) -> Expr:
 
 @emitter("bitcast")
 def bitcast(site: Site, x: Expr, *, dtype: DType) -> Expr:
-    if x.dtype == dtype or (x.dtype.kind in "iu" and dtype.kind in "iu"):
+    if x.dtype == dtype or (x.dtype.kind in "biu" and dtype.kind in "iu"):
         return ops.cast(x, dtype)
     return site.node("BitCast", x, to=element_code(dtype))
 

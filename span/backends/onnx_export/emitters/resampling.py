@@ -24,50 +24,46 @@ _LAYOUTS = {"linear": [(3, {1, 2}), (4, {2, 3}), (4, {1, 2}), (5, {2, 3, 4})], "
 def resize(
     site: Site, x: Expr, sizes: Expr, scales: Expr | None = None, *, axes: Sequence[int], antialias: bool, **how: Any
 ) -> Expr | None:
-    mode, coordinates = how["mode"], how["coordinates"]
-    nearest = mode == "nearest"
     factors = None if scales is None else concrete(scales)
-    if (antialias and not nearest) or coordinates == "half_pixel_symmetric" or (scales and factors is None):
+    theirs = _in_their_terms(x.rank, axes, antialias, how)
+    if theirs is None or (scales and factors is None):
         return None
-    if not nearest and not any(x.rank == rank and set(axes) <= allowed for rank, allowed in _LAYOUTS[mode]):
-        return None
-    theirs = how
-    if coordinates == "tf_half_pixel_for_nn":
-        if not nearest or how["rounding"] != "floor":
-            return None
-        theirs = {**how, "coordinates": "half_pixel", "rounding": "round_prefer_ceil"}
-    lengths = [(x.shape[axis], site.result.shape[axis]) for axis in axes]
-    given = [None] * len(axes) if factors is None else factors.astype(FLOAT32).tolist()
-    if not all(_agrees(old, new, factor, how, theirs) for (old, new), factor in zip(lengths, given, strict=True)):
+    given = dict.fromkeys(axes) if factors is None else dict(zip(axes, factors.astype(FLOAT32).tolist(), strict=True))
+    if not all(_agrees(x.shape[axis], site.result.shape[axis], given[axis], how, theirs) for axis in axes):
         return None
     if factors is None:
         resized = dict(zip(axes, vector_sizes(sizes), strict=True))
         target = [None, index_vector([resized.get(axis, size) for axis, size in enumerate(ops.sizes(x))])]
     else:
-        scaled = dict(zip(axes, given, strict=True))
-        target = [const([scaled.get(axis, 1.0) for axis in range(x.rank)], FLOAT32)]
-    cubic = mode == "cubic"
-    return site.node(
-        "Resize",
-        *(x, None, *target),
-        mode=mode,
-        coordinate_transformation_mode=theirs["coordinates"],
-        nearest_mode=theirs["rounding"] if nearest else None,
-        cubic_coeff_a=how["cubic_coefficient"] if cubic else None,
-        exclude_outside=how["exclude_outside"] if cubic else None,
-    )
+        target = [const([given.get(axis, 1.0) for axis in range(x.rank)], FLOAT32)]
+    particular = {
+        "nearest": {"nearest_mode": theirs["rounding"]},
+        "cubic": {"cubic_coeff_a": how["cubic_coefficient"], "exclude_outside": how["exclude_outside"]},
+    }.get(how["mode"], {})
+    attrs = {"mode": how["mode"], "coordinate_transformation_mode": theirs["coordinates"], **particular}
+    return site.node("Resize", x, None, *target, **attrs)
+
+
+def _in_their_terms(rank: int, axes: Sequence[int], antialias: bool, how: dict[str, Any]) -> dict[str, Any] | None:
+    """The op's attributes as Resize can have them: `how` itself, unless they must be said another way."""
+    nearest = how["mode"] == "nearest"
+    if how["coordinates"] == "half_pixel_symmetric":
+        return None
+    if not nearest and (
+        antialias or not any(rank == n and set(axes) <= allowed for n, allowed in _LAYOUTS[how["mode"]])
+    ):
+        return None
+    if how["coordinates"] != "tf_half_pixel_for_nn":
+        return how
+    if nearest and how["rounding"] == "floor":
+        return {**how, "coordinates": "half_pixel", "rounding": "round_prefer_ceil"}
+    return None
 
 
 def _agrees(old: Dim, new: Dim, factor: float | None, ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
     """Whether Resize gives this length on one axis, and picks the same elements."""
     if not isinstance(old, int) or not isinstance(new, int):
-        if factor is None and ours["mode"] != "nearest":
-            return True
-        if factor is not None and ours is theirs:
-            return factor.is_integer() and provably_equal(old * int(factor), new)
-        # A power of two leaves no rounding error for the two formulas to differ by.
-        exact = any(factor in (None, ratio) and provably_equal(old * ratio, new) for ratio in (1, 2, 4, 8, 16))
-        return exact and ours["coordinates"] != "align_corners"
+        return _agrees_at_any_size(old, new, factor, ours, theirs)
     if not old or not new:
         return False
     # Resize takes its length from the scale, and copies an axis whose length stays.
@@ -80,6 +76,16 @@ def _agrees(old: Dim, new: Dim, factor: float | None, ours: dict[str, Any], thei
     scale = float(np.float32(new) / np.float32(old)) if factor is None else factor
     picked = _picks(old, new, factor, ours)
     return picked == (list(range(old)) if old == new else _picks(old, new, scale, theirs))
+
+
+def _agrees_at_any_size(old: Dim, new: Dim, factor: float | None, ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    if factor is None and ours["mode"] != "nearest":
+        return True
+    if factor is not None and ours is theirs:
+        return factor.is_integer() and provably_equal(old * int(factor), new)
+    # A power of two leaves no rounding error for the two formulas to differ by.
+    exact = any(factor in (None, ratio) and provably_equal(old * ratio, new) for ratio in (1, 2, 4, 8, 16))
+    return exact and ours["coordinates"] != "align_corners"
 
 
 def _picks(old: int, new: int, factor: float | None, how: dict[str, Any]) -> list[int]:

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from span import ops
+from span.backends.onnx_export.digits import LONGEST_EXACT_SUM, digits, weighted_sum
 from span.backends.onnx_export.emitters.table import emitter
 from span.backends.onnx_export.operators import Site, Unavailable
-from span.ir.dtypes import FLOAT32, FLOAT64, is_float
-from span.ir.expr import Expr, unpack
+from span.ir.dtypes import FLOAT32, FLOAT64, INT32, is_float, is_integer
+from span.ir.expr import Call, Expr, unpack
 from span.ir.known import concrete
 from span.ir.types import TensorType, TupleType
 from span.ops.reductions import value_range
@@ -53,7 +54,7 @@ def _covering_pads(x: Expr, window: Window) -> _Pads:
     return covering
 
 
-def _padded(x: Expr, pads: _Pads, fill: float | None = None) -> Expr:
+def _padded(x: Expr, pads: _Pads, fill: Expr | float | None = None) -> Expr:
     if all(pair == (0, 0) for pair in pads):
         return x
     return ops.pad(x, [0, 0, *(low for low, _ in pads)], [0, 0, *(high for _, high in pads)], fill)
@@ -71,11 +72,7 @@ def _padding_attributes(x: Expr, window: Window, *, pooling: bool) -> dict[str, 
     """The padding as attributes, if every opset and onnxruntime read those as we do."""
     pads: Any = _pads(x, window)
     if not all(isinstance(width, int) for pair in pads for width in pair):
-        dense = all(
-            isinstance(size, int) and size >= step for size, step in zip(window.size, window.strides, strict=True)
-        )
-        mode = "SAME_UPPER" if window.padding == "same" else "SAME_LOWER"
-        return {"auto_pad": mode} if dense and max(window.dilations) == 1 else None
+        return _automatic_padding(window)
     ceil_mode = window.ceil_mode and not isinstance(window.padding, str)
     for pair, size, extent, stride in zip(pads, window.size, window.extents, window.strides, strict=True):
         # Opsets disagree about a last window that would start beyond the data.
@@ -84,12 +81,20 @@ def _padding_attributes(x: Expr, window: Window, *, pooling: bool) -> dict[str, 
     return {"pads": [pair[side] for side in (0, 1) for pair in pads], "ceil_mode": 1 if ceil_mode else None}
 
 
+def _automatic_padding(window: Window) -> dict[str, Any] | None:
+    dense = all(isinstance(size, int) and size >= step for size, step in zip(window.size, window.strides, strict=True))
+    mode = "SAME_UPPER" if window.padding == "same" else "SAME_LOWER"
+    return {"auto_pad": mode} if dense and max(window.dilations) == 1 else None
+
+
 def _has_kernel(x: Expr) -> bool:
     return is_float(x.dtype) and x.dtype != FLOAT64
 
 
 @emitter("conv")
 def conv(site: Site, x: Expr, weight: Expr, bias: Expr | None = None, *, groups: int, **geometry: Any) -> Expr:
+    if exact := integer_conv(site, x, weight, bias, groups=groups, **geometry):
+        return exact
     window = Window(ops.sizes(weight)[2:], **geometry)
     if not _has_kernel(x):
         return _biased(_multiply_patches(_padded(x, _pads(x, window)), weight, window, groups), bias)
@@ -98,12 +103,41 @@ def conv(site: Site, x: Expr, weight: Expr, bias: Expr | None = None, *, groups:
     return site.node("Conv", data, weight, bias, group=groups, **_sliding(window), **padding or {})
 
 
+def conv_attributes(call: Call) -> dict[str, Any] | None:
+    """Those of a convolution that needs no padding beforehand."""
+    x, weight = call.args[:2]
+    window = Window(ops.sizes(weight)[2:], *(call.attrs[name] for name in ("strides", "padding", "dilations")))
+    padding = _padding_attributes(x, window, pooling=False)
+    return padding and {"group": call.attrs["groups"], **_sliding(window), **padding}
+
+
+def integer_conv(
+    site: Site, x: Expr, weight: Expr, bias: Expr | None = None, *, groups: int, **geometry: Any
+) -> Expr | None:
+    """A ConvInteger for each pair of the operands' digits that counts in their dtype, which is one for bytes."""
+    terms = size_product(ops.sizes(weight)[1:])
+    # It sums in int32, and only a result that wraps there too may overflow it.
+    overflows = x.dtype.itemsize > INT32.itemsize and not (isinstance(terms, int) and terms <= LONGEST_EXACT_SUM)
+    if not is_integer(x.dtype) or overflows:
+        return None
+    window = Window(ops.sizes(weight)[2:], **geometry)
+    padding = _padding_attributes(x, window, pooling=False)
+    attrs = {"type": TensorType(site.result.shape, INT32), "group": groups, **_sliding(window), **(padding or {})}
+    filters, products = digits(weight), []
+    for first, (values, zero_point) in enumerate(digits(x)):
+        data = _padded(values, _pads(x, window), zero_point) if padding is None else values
+        for second, digit in enumerate(filters[: x.dtype.itemsize - first]):
+            product = site.node("ConvInteger", data, digit.values, zero_point, digit.zero_point, **attrs)
+            products.append((first + second, ops.cast(product, x.dtype)))
+    return _biased(weighted_sum(products), bias)
+
+
 def _biased(x: Expr, bias: Expr | None) -> Expr:
     return x if bias is None else x + along_axis(bias, 1, x.rank)
 
 
 def _multiply_patches(padded: Expr, weight: Expr, window: Window, groups: int) -> Expr:
-    """Convolution as a matrix product, which keeps integers and float64 exact."""
+    """Convolution as a matrix product, which keeps float64 and long sums of int64 exact."""
     if not all(isinstance(size, int) for size in window.size):
         raise Unavailable(f"a convolution of {padded.dtype} needs a window of known size")
     axes = range(2, padded.rank)
