@@ -52,7 +52,7 @@ def _scales(multiplier: Expr, total: Expr, channels: int) -> tuple[Expr, Expr, E
     varies = {axis: dim for axis, dim in dims if dim != 1}
     if multiplier.rank > total.rank or varies not in ({}, {channels: total.shape[channels]}):
         return None
-    scales = const(1.0), multiplier, const(1.0)
+    scales: tuple[Expr, Expr, Expr] = const(1.0), multiplier, const(1.0)
     if is_call(multiplier, "divide") and is_call(product := multiplier.args[0], "multiply"):
         factors = product.args[0], product.args[1], multiplier.args[1]
         scales = factors if not factors[0].rank and not factors[2].rank else scales
