@@ -101,7 +101,8 @@ def _entries(data: Data) -> Iterable[Any]:
         if files := sample_files(path):
             return files
         raise InputError(f"{printable(str(path))} holds no samples; each is {KINDS}")
-    if isinstance(data, Mapping) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+    iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    if not iterable or isinstance(data, Mapping) or getattr(data, "ndim", None) == 0:
         raise InputError(f"data is a folder or an iterable of samples, not {type(data).__name__}; one goes in inputs")
     assert data is not None
     return data

@@ -50,7 +50,7 @@ def _contents(file: BinaryIO, ending: str) -> Contents:
         return _array(file)
     if ending == ".wav":
         return Sound.decode(file.read())
-    if ending in pictures.ENDINGS or head.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+    if ending in pictures.ENDINGS or head.startswith(pictures.SIGNATURES):
         return Picture.decode(file.read())
     raise InputError(f"it is not {KINDS}; save the values with numpy.save")
 

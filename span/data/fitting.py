@@ -32,10 +32,10 @@ def fit_value(
     if not isinstance(type_, TensorType) or given is None:
         return given, []
     if isinstance(given, Picture | Sound):
-        array, steps = given.as_array(type_, preprocessing)
-        array, typing = _with_dtype(
-            np.rint(array) if _is_plain_integer(type_, encoding) else array, type_.dtype, encoding
-        )
+        # Pixels are what a quantised model's bytes usually stand for. Sound has no such custom.
+        real = encoding is not None and isinstance(given, Sound)
+        array, steps = given.as_array(TensorType(type_.shape) if real else type_, preprocessing)
+        array, typing = _with_dtype(array, type_.dtype, encoding)
         return np.ascontiguousarray(array), steps + (typing if encoding else [])
     array, typing = _with_dtype(as_array(given), type_.dtype, encoding) if hasattr(given, "dtype") else (given, [])
     array, shaping = _with_shape(array if hasattr(array, "shape") else _literal(array, type_.dtype), type_.shape)
@@ -52,10 +52,6 @@ def as_array(tensor: Any) -> Array:
         return np.asarray(tensor)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"expected an array, got {type(tensor).__name__}: {error}") from error
-
-
-def _is_plain_integer(type_: TensorType, encoding: Quantization | None) -> bool:
-    return is_integer(type_.dtype) and encoding is None
 
 
 def _literal(given: Any, dtype: DType) -> Any:

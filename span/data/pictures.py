@@ -15,6 +15,7 @@ from span.ir.types import TensorType
 from span.support.extras import require
 
 ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"GIF8", b"RIFF", b"II*\0", b"MM\0*")
 # Pillow knows more, and hands some of them to other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _MODE_OF_CHANNELS: dict[Dim, str] = {1: "L", 3: "RGB", 4: "RGBA"}

@@ -39,6 +39,10 @@ class Preprocessing:
     def changes_values(self) -> bool:
         return any(option is not None for option in (self.scale, self.mean, self.std))
 
+    @property
+    def is_default(self) -> bool:
+        return not (self.changes_values or self.bgr or self.sample_rate)
+
     def apply(self, values: Array, default_scale: float) -> tuple[Array, list[str]]:
         """`values`, whose last axis is the channels, as real numbers; and the steps that were taken."""
         scale = default_scale if self.scale is None else self.scale

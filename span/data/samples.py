@@ -22,7 +22,6 @@ from span.module import Module
 from span.support.quoting import printable
 
 _MOST_NAMED = 6
-_PLAIN = Preprocessing()
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def samples(
     mod: Module, inputs: Inputs = None, data: Data = None, preprocessing: Preprocessing | None = None, seed: int = 0
 ) -> Iterator[Sample]:
     """Each sample with a value for every input: those given, fitted to the model, and made-up ones for the rest."""
-    for given in data if isinstance(data, DataSet) else DataSet(inputs, data):
+    for given in DataSet(inputs, data):
         yield completed(mod, fit_inputs(mod, given, preprocessing), seed)
 
 
@@ -67,7 +66,7 @@ def fit_inputs(mod: Module, inputs: Inputs, preprocessing: Preprocessing | None 
                 )
             values[name] = as_value(value, types[name], f"input {name!r}", sizes)
             notes += [f"{printable(name)}: {', '.join(steps)}"] if steps else []
-    if preprocessing and vars(preprocessing) != vars(_PLAIN) and not any(map(_is_recorded, by_name.values())):
+    if preprocessing and not preprocessing.is_default and not any(map(_is_recorded, by_name.values())):
         notes.append("no preprocessing was applied: it is for pictures and sounds, and arrays are taken as they are")
     return Sample(values, tuple(notes), given.label)
 

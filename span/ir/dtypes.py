@@ -1,6 +1,7 @@
 """Element types. They are NumPy dtypes; strings are object arrays, and narrow types are ml_dtypes'."""
 
 import functools
+import re
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -30,6 +31,7 @@ def as_dtype(value: DTypeLike) -> DType:
     """The dtype that a name, a NumPy type or a dtype stands for."""
     if isinstance(value, np.dtype):
         return STRING if value.kind in "UST" else value
+    value = _usual_name(value)
     if value in ("string", "str", str):
         return STRING
     dtype: DType | None
@@ -44,6 +46,20 @@ def as_dtype(value: DTypeLike) -> DType:
         raise TypeCheckError(f"{value!r} is not a dtype; use a name such as float32, int64, bool or string")
     kind(dtype)
     return dtype
+
+
+def _usual_name(value: DTypeLike) -> DTypeLike:
+    """NumPy's name for `FP16`, `bf16` or `torch.half`, and for a dtype of PyTorch or TensorFlow."""
+    if type(value).__module__.partition(".")[0] in ("torch", "tensorflow"):
+        value = getattr(value, "name", str(value))
+    # NumPy's one-letter codes depend on their case.
+    if not isinstance(value, str) or len(value) < 3:
+        return value
+    name = re.sub(r"^(torch|tf|np|numpy|jnp)\.", "", value.strip().lower())
+    if name == "float" and value.lower().startswith("torch."):
+        return "float32"
+    name = re.sub(r"^(fp?|float[-_ ])(?=16|32|64)|^fp(?=8_|4_)", "float", name)
+    return re.sub(r"^(bfp?|bfloat[-_ ])(?=16)", "bfloat", name)
 
 
 def dtype_name(dtype: DType) -> str:

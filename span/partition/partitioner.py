@@ -1,73 +1,23 @@
 """Judges each expression by an accelerator's table, and moves those accepted into regions."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from span.analysis.costs import estimated_cost
 from span.data.sizes import choose_sizes
-from span.errors import UsageError, counted
+from span.errors import UsageError
 from span.ir.dims import Dim
 from span.ir.expr import Call, Constant, Control, Expr, Function, TupleGetItem
-from span.ir.spans import Span
 from span.ir.visit import local_exprs
 from span.module import Module
 from span.partition.grouping import group_nodes
 from span.partition.outlining import Group, outline
 from span.partition.preparation import prepare
+from span.partition.report import Partition, Rejection
 from span.partition.rules import Accelerator
 from span.support.collector import collector_paused
 
 _CONTROL_FLOW = "a branch or a loop stays on the host; what is inside it is partitioned on its own"
 _NO_ARITHMETIC = "accepted, but in a region with too little arithmetic to be worth offloading"
-
-
-@dataclass(frozen=True)
-class Rejection:
-    """An expression that stays on the host, as it was when it was judged."""
-
-    expr: Expr
-    reason: str
-    flops: int
-
-    @property
-    def span(self) -> Span | None:
-        return self.expr.span
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Partition:
-    """`mod` computes what the module did, with a call to each of `regions`.
-
-    `rejected` broke a rule; `dropped` broke none, but lay in a region without real arithmetic. FLOPs are
-    counted with the symbols at `sizes`, and each branch and loop body once.
-    """
-
-    mod: Module
-    regions: Sequence[Function]
-    rejected: Sequence[Rejection]
-    dropped: Sequence[Rejection]
-    region_flops: Sequence[int]
-    sizes: Mapping[str, Dim]
-
-    @property
-    def flops(self) -> int:
-        return sum(self.region_flops) + sum(entry.flops for entry in (*self.rejected, *self.dropped))
-
-    @property
-    def offloaded_share(self) -> float:
-        """The regions' part of all FLOPs, from 0 to 1."""
-        return sum(self.region_flops) / max(self.flops, 1)
-
-    def by_reason(self) -> dict[str, list[Rejection]]:
-        """`rejected` in groups, the one with the most FLOPs first."""
-        groups: dict[str, list[Rejection]] = {}
-        for entry in self.rejected:
-            groups.setdefault(entry.reason, []).append(entry)
-        return dict(sorted(groups.items(), key=lambda item: (-sum(e.flops for e in item[1]), -len(item[1]))))
-
-    def __repr__(self) -> str:
-        regions = counted(len(self.regions), "region")
-        return f"<Partition: {regions} with {self.offloaded_share:.1%} of the FLOPs, {len(self.rejected)} rejected>"
 
 
 @collector_paused()

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import span
 from tests.support.commands import span_command
@@ -84,6 +85,24 @@ def test_run_takes_given_inputs_and_saves_the_outputs(model, tmp_path):
     span_command("run", model, *given, "-o", tmp_path / "out.npz")
     span_command("run", model, *given, "-o", tmp_path / "out.npy")
     assert np.load(tmp_path / "out.npz")["y"].tolist() == np.load(tmp_path / "out.npy").tolist() == [[0, 0, 1]]
+
+
+def test_run_takes_a_picture_and_says_what_it_applied(tmp_path):
+    model = save_model(tmp_path / "m.onnx", "y = Identity(x)", "(float[N,3,2,2] x) => (float[N,3,2,2] y)")
+    Image.new("RGB", (4, 4), (10, 20, 30)).save(picture := tmp_path / "a=b.png")
+    options = ["--input", picture, "--scale", "1/10", "--mean", "0,1,2", "--std", "0.5", "-o", tmp_path / "y.npy"]
+    assert "x: a picture in RGB, resized to 2x2, scaled by 0.1, less" in span_command("run", model, *options).stdout
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), np.full((1, 3, 2, 2), 2.0))
+
+
+def test_a_given_input_supplies_the_shape_that_a_model_lacks(tmp_path):
+    model = save_model(tmp_path / "m.onnx", "y = Neg(x)", "(float[] x) => (float[] y)")
+    np.save(tmp_path / "x.npy", np.ones((2, 5)))
+    for given in (tmp_path / "x.npy", f"x={tmp_path / 'x.npy'}"):
+        assert json.loads(span_command("run", model, "--input", given, "--json").stdout)["outputs"][0]["shape"] == [
+            2,
+            5,
+        ]
 
 
 def test_run_seeds_the_inputs_that_are_not_given(model):

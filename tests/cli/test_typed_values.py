@@ -1,7 +1,7 @@
 import pytest
 
 import span
-from span.cli.typed_values import parse_shape, parse_value, split_assignment
+from span.cli.typed_values import parse_numbers, parse_shape, parse_value, split_assignment
 
 
 @pytest.mark.parametrize(
@@ -59,3 +59,19 @@ def test_values():
         float("inf"),
         "true",
     ]
+
+
+def test_values_as_they_are_pasted():
+    assert parse_value("[\u22121, -inf, True]") == [-1, -float("inf"), True]
+    assert parse_value("\u201cyes\u201d") == "yes"
+
+
+@pytest.mark.parametrize("text", ["{[1]:2}", "{1}", "", "1+", "[" * 300, "-'a'", "...", "x", "1/0"])
+def test_what_is_no_value(text):
+    with pytest.raises(span.UsageError, match="is not a number"):
+        parse_value(text)
+
+
+@pytest.mark.parametrize("text", ["0.5,0.25", "[0.5, 0.25]", "(.5 .25)", "1/2, 1 / 4", "5e-1;0.25"])
+def test_numbers_for_each_channel(text):
+    assert parse_numbers(text, "--mean") == [0.5, 0.25]

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 import span
 from span import ops
-from span.data.generation import complete_inputs
+from span.data.generation import complete_inputs, other_inputs, sizes_of
+from tests.support.inputs import taking
 
 
 def test_token_ids_stay_inside_their_table_and_masks_are_ones():
@@ -37,3 +39,67 @@ def test_a_passed_in_state_has_the_batch_and_a_cache_starts_empty():
     params = [span.var(name, shape) for name, shape in shapes.items()]
     inputs = complete_inputs(span.Module(span.Function(params, span.Tuple(params))))
     assert [value.shape for value in inputs.values()] == [(1, 32), (2, 1, 8), (1, 0, 4)]
+
+
+def decoder(past="past_sequence_length", total="total"):
+    return taking(
+        input_ids=(["batch", "new"], "int64"),
+        attention_mask=(["batch", total], "int64"),
+        position_ids=(["batch", "new"], "int64"),
+        past_key_0=["batch", 4, past, 8],
+        use_cache_branch=([1], "bool"),
+    )
+
+
+@pytest.mark.parametrize("past", ["past_sequence_length", "s7"])
+def test_a_decoder_s_mask_and_positions_follow_its_cache(past):
+    first = complete_inputs(mod := decoder(past))
+    second = next(other_inputs(mod, first))
+    assert second["past_key_0"].shape[2] not in (0, first["past_key_0"].shape[2])
+    for inputs in (first, second, complete_inputs(mod, {"past_key_0": np.zeros((2, 4, 9, 8), "float32")})):
+        cached, new = inputs["past_key_0"].shape[2], inputs["input_ids"].shape[1]
+        assert inputs["attention_mask"].shape[1] == cached + new and inputs["attention_mask"].all()
+        assert (inputs["position_ids"] == np.arange(cached, cached + new)).all()
+        assert inputs["use_cache_branch"] == (cached > 0)
+
+
+def test_a_given_mask_decides_the_cache_or_the_tokens():
+    mask = {"attention_mask": np.ones((1, 10), "int64")}
+    assert complete_inputs(decoder(), {**mask, "input_ids": [[1, 2, 3]]})["past_key_0"].shape == (1, 4, 7, 8)
+    assert complete_inputs(decoder(), mask)["input_ids"].shape == (1, 10)
+
+
+def test_other_sizes_are_all_new_and_unlike_each_other():
+    first = complete_inputs(mod := taking(image=["n", 3, "h", "w"], text=["n", "length"]))
+    sizes = sizes_of(mod, next(other_inputs(mod, first)))
+    assert len({*sizes.values(), 3}) == 5 and not sizes.items() & sizes_of(mod, first).items()
+
+
+def test_other_sizes_are_ones_that_the_model_accepts():
+    x, y = span.var("x", ["n", 1, "a"]), span.var("y", ["m", 1, "b"])
+    coarse = ops.avg_pool(x, window=16, strides=16)
+    mod = span.Module.from_expr(ops.tile(coarse, [1, 1, 16]) + x + y)
+    others = list(other_inputs(mod, complete_inputs(mod)))
+    assert others[0]["x"].shape == others[0]["y"].shape == (2, 1, 48)
+    assert all(span.run(mod, inputs)[0].shape == inputs["x"].shape for inputs in others)
+
+
+def test_pinned_inputs_keep_their_values_and_sizes():
+    first = complete_inputs(mod := taking(a=["n", "p"], b=["n", "q"]))
+    second = next(other_inputs(mod, first, ["a"]))
+    assert second["a"] is first["a"] and second["b"].shape[0] == 1 and second["b"].shape[1] != 32
+    assert not list(other_inputs(mod, first, ["a", "b"]))
+
+
+def test_masks_and_lengths_agree_on_the_padding():
+    mod = taking(audio=["n", "time"], mask=(["n", "time"], "bool"), lengths=(["n"], "int64"))
+    first = complete_inputs(mod)
+    second = next(other_inputs(mod, first))
+    assert first["lengths"].tolist() == [32] and (second["mask"].sum(1) == second["lengths"]).all()
+    assert second["mask"][0].all() and not second["mask"][-1, -1]
+    assert next(other_inputs(mod, first, padded=False))["mask"].all()
+
+
+def test_a_tensor_too_large_to_make_up():
+    with pytest.raises(span.InputError, match="too large"):
+        complete_inputs(taking(x=[10**17, 48]))

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 import span
+from span.cli.destinations import check_destination
 from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
 from span.cli.output import progress
 from span.cli.pages import Page, page_options
@@ -40,6 +41,9 @@ def command(
     importing: Importing,
 ) -> None:
     """Write a page that shows a model's modules, source, IR and graph side by side."""
+    if page.path is None:
+        check_destination(path := Path(f"{model.resolve().stem}.html"))
+        page = replace(page, path=path)
     # Unsupported ops are among the things to look at, so by default they do not stop the import.
     unsupported = importing.keywords.get("unsupported", "opaque")
     imported = importing.load_for(model, inputs, preprocessing, unsupported=unsupported)
@@ -51,5 +55,4 @@ def command(
             *([span.check_numerics(mod, values, "float16", seed=seed)] if numerics else []),
             *([span.partition_for_tensorrt(mod)] if tensorrt else []),
         ]
-    page = replace(page, path=page.path or Path(f"{model.resolve().stem}.html"))
     page.write(mod, model, overlays=overlays, before=imported if optimize else None)

@@ -7,6 +7,7 @@ import click
 import span
 from span.backends.exporters import choose_exporter
 from span.backends.onnx_export.metadata import Paths
+from span.cli.destinations import MODEL_PATH
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import progress
 from span.support.quoting import printable
@@ -14,9 +15,7 @@ from span.support.quoting import printable
 
 @click.command("export")
 @model_argument
-@click.option(
-    "-o", "destination", required=True, type=click.Path(path_type=Path), metavar="FILE", help="For C, a folder."
-)
+@click.option("-o", "destination", required=True, type=MODEL_PATH, metavar="FILE", help="For C, a folder.")
 @click.option(
     "--format", "format_", metavar="NAME", help="onnx, span, text, c or a plugin's. By default, by FILE's ending."
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from span.backends.exporters import write_module
+from span.cli.destinations import MODEL_PATH
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_table
 from span.errors import UsageError, counted
@@ -16,7 +17,7 @@ from span.support.quoting import printable
 @model_argument
 @click.option("--from", "starts", multiple=True, metavar="NODE", help="A node whose result becomes an input.")
 @click.option("--to", "ends", multiple=True, metavar="NODE", help="A node whose result becomes an output.")
-@click.option("-o", "destination", type=click.Path(path_type=Path), metavar="FILE", help="A .span, .onnx or .txt file.")
+@click.option("-o", "destination", type=MODEL_PATH, metavar="FILE", help="A .span, .onnx or .txt file.")
 @importer_options
 def command(
     model: Path, starts: Sequence[str], ends: Sequence[str], destination: Path | None, importing: Importing

@@ -7,6 +7,7 @@ import click
 
 import span
 from span.backends.exporters import write_module
+from span.cli.destinations import MODEL_PATH
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_json, echo_table, json_option, progress
 from span.cli.pages import Page, page_options
@@ -16,7 +17,7 @@ from span.support.quoting import printable
 
 @click.command("optimize")
 @model_argument
-@click.option("-o", "destination", type=click.Path(path_type=Path), metavar="FILE", help="A .span, .onnx or .txt file.")
+@click.option("-o", "destination", type=MODEL_PATH, metavar="FILE", help="A .span, .onnx or .txt file.")
 @page_options(help="Also write the explorer's page, with the model before and after.")
 @json_option
 @importer_options
