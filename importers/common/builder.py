@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from importers.common.converters import ConverterTable
 from importers.common.inputs import Inputs
 from importers.common.nodes import DeferredSpan, SourceNode, Unsupported, numbered
 from importers.common.options import ImportOptions
-from span.errors import ConversionError, SpanError
+from span.errors import ConversionError, SpanError, counted
 from span.ir.dims import DimLike
 from span.ir.dtypes import Array, DTypeLike
 from span.ir.expr import Constant, Expr, Var, next_serial, pack, unpack
@@ -42,6 +43,10 @@ class AlwaysFails(ConversionError):
     """The model raises an error here. In a branch, that becomes a run-time check of the condition."""
 
 
+class InvalidOperands(ConversionError):
+    """A built-in converter refused the node's operands at these shapes. Raising `ValueError` in one gives this."""
+
+
 @dataclass
 class Effects:
     """What the function, branch or loop body in progress has done besides computing values."""
@@ -55,8 +60,8 @@ class Effects:
 
 
 @dataclass
-class Lessons:
-    """What one try at an import hands to the next."""
+class RestartState:
+    """What outlives a restart of the import: widened types, the search among arms, and the work done so far."""
 
     state_types: dict[str, Type] = field(default_factory=dict)
     # For each branch whose arms disagree in rank, in the order met: whether its else arm is kept.
@@ -73,13 +78,13 @@ class Builder:
         framework: str,
         converters: ConverterTable,
         options: ImportOptions,
-        lessons: Lessons,
+        restart_state: RestartState,
         defer_origins: bool = False,
     ) -> None:
         self.framework = framework
         self.converters = converters
         self.options = options
-        self.lessons = lessons
+        self.restart_state = restart_state
         self.choices_made = 0
         self.inputs = Inputs(options)
         self.state: dict[str, tuple[Var, State]] = {}
@@ -159,7 +164,8 @@ class Builder:
             raise
         except Exception as error:
             text = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-            raise ConversionError(f"cannot convert this node: {text}", self.span_of(node)) from error
+            kind = InvalidOperands if _is_deliberate(error) else ConversionError
+            raise kind(f"cannot convert this node: {text}", self.span_of(node)) from error
         finally:
             self._side_results = outer
         if not self.options.spans:
@@ -188,7 +194,7 @@ class Builder:
             data = None if initial is None else Constant(initial).data
             declared = type_ if type_ is not None or data is None else TensorType(data.shape, data.dtype)
             assert declared is not None
-            learned = self.lessons.state_types.get(name, declared)
+            learned = self.restart_state.state_types.get(name, declared)
             self.state[name] = self.tag(Var(name, learned), name, "State"), State(learned, data)
 
     def read_state(self, name: str) -> Expr:
@@ -198,12 +204,12 @@ class Builder:
         self.effects.state[name] = value
         self.also_emitted(value)
 
-    def require(self, condition: Expr, message: str) -> None:
+    def require(self, condition: Expr, message: str, omitted_arm: str = "") -> None:
         """Make the model fail with `message` wherever the condition is false."""
         condition = as_condition(condition)
         known = concrete(condition)
         if known is None:
-            self.effects.checks.append(check(condition, message=message))
+            self.effects.checks.append(check(condition, message=message, omitted_arm=omitted_arm))
             self.also_emitted(self.effects.checks[-1])
         elif not known:
             raise AlwaysFails(message)
@@ -214,7 +220,7 @@ class Builder:
         declared = {name: state.type for name, (_, state) in self.state.items()}
         needed = {name: join(type_, value.type) for (name, type_), value in zip(declared.items(), updated, strict=True)}
         if needed != declared:
-            self.lessons.state_types.update(needed)
+            self.restart_state.state_types.update(needed)
             raise Restart
         return self.tag(self.effects.guard(pack([*outputs, *updated])), "outputs", "Output")
 
@@ -236,7 +242,10 @@ class Builder:
             else not isinstance(results, Expr)
         ):
             raise ConversionError(f"a custom converter must return an expression or a list of them, not {results!r}")
-        return list(results) if several else _unpacked(results)
+        results = list(results) if several else _unpacked(results)
+        if (most := node.max_results()) is not None and (count := len(as_list(results))) > most:
+            raise ConversionError(f"the node has {counted(most, 'result')}, but its custom converter returned {count}")
+        return results
 
     def _fill(self, node: SourceNode, results: list[Expr], side_results: list[Expr], since: int) -> None:
         named = results or side_results
@@ -254,6 +263,21 @@ class Builder:
 def as_list(results: Any) -> list[Any]:
     """A converter's results as a list, whether it gave none, one or several."""
     return [] if results is None else list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _is_deliberate(error: Exception) -> bool:
+    """Whether this is a `ValueError` from one of our own `raise` statements, and so no crash.
+
+    Python and NumPy raise that class too, as for `a, b = shape`, and so may a custom converter.
+    """
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    if type(error) is not ValueError or trace is None:
+        return False
+    package = trace.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+    instruction = dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]]
+    return package in ("span", "importers") and instruction == "RAISE_VARARGS"
 
 
 def _unpacked(results: Any) -> Any:

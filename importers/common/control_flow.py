@@ -5,9 +5,9 @@ The functions given here convert the source's inner nodes. They may be called mo
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from importers.common.builder import Builder, Effects
+from importers.common.builder import AlwaysFails, Builder, Effects, InvalidOperands
 from span import ops
 from span.errors import ConversionError, InvalidModelError, SpanError, TypeCheckError
 from span.ir.expr import Expr, Tuple, next_serial, pack, unpack
@@ -20,7 +20,10 @@ _T = TypeVar("_T")
 # one value from the chosen ones.
 Align: TypeAlias = Callable[[Any, Any], tuple[Sequence[Expr], Sequence[Expr], Callable[[list[Expr]], Any]]]
 
-UNTYPABLE = (TypeCheckError, ConversionError)
+# Keeping the wrong one of two arms that differ in rank can make a later node fail in any of these ways.
+RETRIED = (TypeCheckError, ConversionError)
+# These say that an arm cannot run at the given shapes. Any other error is a fault, and is reported.
+_REFUSALS = (TypeCheckError, AlwaysFails, InvalidOperands)
 _MOST_RETRIES = 64
 _DEEPEST = 64
 # A loop whose types widen converts its body again, so the work can double with each level of nesting.
@@ -45,8 +48,8 @@ def branch(
 ) -> _T:
     """The value of one arm or the other; by default each gives a list of expressions.
 
-    If the condition is known, only its arm is converted. An arm that raises or cannot be typed is
-    left out behind a run-time check, and so is one of two arms whose results differ in rank.
+    If the condition is known, only its arm is converted. An arm in which the model raises, or that
+    cannot be typed, is left out behind a run-time check, and so is one of two arms whose results differ in rank.
     """
     condition = as_condition(condition)
     if (known := concrete(condition)) is not None:
@@ -56,14 +59,14 @@ def branch(
     if isinstance(first, SpanError):
         if isinstance(second, SpanError):
             raise first
-        return _keep(builder, second, ops.logical_not(condition), first.summary)
+        return _omit(builder, condition, "then", first.summary, kept=second)
     if isinstance(second, SpanError):
-        return _keep(builder, first, condition, second.summary)
+        return _omit(builder, condition, "else", second.summary, kept=first)
 
     then_values, else_values, rebuild = align(first.value, second.value)
     written = [n for n in builder.state if first.effects.state.get(n) is not second.effects.state.get(n)]
-    then_values = [*then_values, *(first.effects.state.get(n) or builder.state[n][0] for n in written)]
-    else_values = [*else_values, *(second.effects.state.get(n) or builder.state[n][0] for n in written)]
+    then_values = [*then_values, *_state_after(builder, first, written)]
+    else_values = [*else_values, *_state_after(builder, second, written)]
     try:
         join(Tuple(then_values).type, Tuple(else_values).type)
     except TypeCheckError as error:
@@ -71,8 +74,8 @@ def branch(
             f"only the other branch was imported, because {error}; import with this input's shape to take this one"
         )
         if _choose(builder):
-            return _keep(builder, second, ops.logical_not(condition), message)
-        return _keep(builder, first, condition, message)
+            return _omit(builder, condition, "then", message, kept=second)
+        return _omit(builder, condition, "else", message, kept=first)
 
     result = make_if(condition, first.effects.guard(pack(then_values)), second.effects.guard(pack(else_values)), since)
     if first.effects.checks or second.effects.checks:
@@ -85,6 +88,10 @@ def branch(
         builder.write_state(name, value)
     chosen: _T = rebuild(values[:count])
     return chosen
+
+
+def _state_after(builder: Builder, arm: _Arm[Any], names: Sequence[str]) -> list[Expr]:
+    return [arm.effects.state.get(name) or builder.state[name][0] for name in names]
 
 
 def loop(
@@ -133,28 +140,28 @@ class _WritesState(Exception):
 
 def retry_other_choice(builder: Builder, first_choice: int) -> bool:
     """After a failure, switch the latest choice of arm since `first_choice` that has an untried side."""
-    lessons = builder.lessons
-    untried = [index for index in range(first_choice, builder.choices_made) if not lessons.choices[index]]
-    if not untried or lessons.retries >= _MOST_RETRIES:
+    restart_state = builder.restart_state
+    untried = [index for index in range(first_choice, builder.choices_made) if not restart_state.choices[index]]
+    if not untried or restart_state.retries >= _MOST_RETRIES:
         return False
-    lessons.retries += 1
-    lessons.choices[untried[-1] :] = [True]
+    restart_state.retries += 1
+    restart_state.choices[untried[-1] :] = [True]
     builder.choices_made = first_choice
     return True
 
 
 def _choose(builder: Builder) -> bool:
-    if builder.choices_made == len(builder.lessons.choices):
-        builder.lessons.choices.append(False)
+    if builder.choices_made == len(builder.restart_state.choices):
+        builder.restart_state.choices.append(False)
     builder.choices_made += 1
-    return builder.lessons.choices[builder.choices_made - 1]
+    return builder.restart_state.choices[builder.choices_made - 1]
 
 
 def _isolated(builder: Builder, convert: Callable[[], _T], state: dict[str, Expr]) -> _Arm[_T]:
     """Convert with effects of its own, which the caller decides what to do with."""
     outer = builder.effects
-    builder.lessons.bodies_converted += 1
-    if outer.depth >= _DEEPEST or (outer.depth > _SHALLOW and builder.lessons.bodies_converted > _MOST_BODIES):
+    builder.restart_state.bodies_converted += 1
+    if outer.depth >= _DEEPEST or (outer.depth > _SHALLOW and builder.restart_state.bodies_converted > _MOST_BODIES):
         raise InvalidModelError(f"the model nests branches and loops too deeply, {outer.depth + 1} levels or more")
     builder.effects = Effects(dict(state), depth=outer.depth + 1)
     try:
@@ -168,13 +175,17 @@ def _try_arm(builder: Builder, convert: Callable[[], _T]) -> _Arm[_T] | SpanErro
     while True:
         try:
             return _isolated(builder, convert, builder.effects.state)
-        except UNTYPABLE as error:
-            if not retry_other_choice(builder, first_choice):
+        except RETRIED as error:
+            if retry_other_choice(builder, first_choice):
+                continue
+            if isinstance(error, _REFUSALS):
                 return error
+            raise
 
 
-def _keep(builder: Builder, arm: _Arm[_T], taken: Expr, message: str) -> _T:
-    builder.require(taken, message)
-    builder.effects.state = arm.effects.state
-    builder.effects.checks += arm.effects.checks
-    return arm.value
+def _omit(builder: Builder, condition: Expr, arm: Literal["then", "else"], reason: str, *, kept: _Arm[_T]) -> _T:
+    """Go on with the `kept` arm alone, behind a check that the other is not taken."""
+    builder.require(ops.logical_not(condition) if arm == "then" else condition, reason, omitted_arm=arm)
+    builder.effects.state = kept.effects.state
+    builder.effects.checks += kept.effects.checks
+    return kept.value

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from importers.common.builder import Builder, Lessons, Refusal, Restart
-from importers.common.control_flow import UNTYPABLE, retry_other_choice
+from importers.common.builder import Builder, Refusal, Restart, RestartState
+from importers.common.control_flow import RETRIED, retry_other_choice
 from importers.common.converters import ConverterTable
 from importers.common.nodes import SourceNode, Unsupported
 from importers.common.options import ImportOptions
@@ -49,16 +49,16 @@ def import_model(
     With `defer_origins`, a node's `origins` is called only when someone reads them, perhaps long after
     the import. It must then depend on nothing that the caller can change, and may not raise.
     """
-    lessons = Lessons()
+    restart_state = RestartState()
     for _ in range(_MOST_RESTARTS):
-        builder = Builder(framework, converters, options, lessons, defer_origins)
+        builder = Builder(framework, converters, options, restart_state, defer_origins)
         try:
             mod = _finish(builder, convert(builder))
         except Restart:
             continue
         except Refusal as refusal:
             raise _unsupported_error(builder, refusal, nodes(), title) from None
-        except UNTYPABLE:
+        except RETRIED:
             if retry_other_choice(builder, 0):
                 continue
             raise

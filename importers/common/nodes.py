@@ -40,6 +40,10 @@ class SourceNode:
         """The types of its results, if the file states them all. An opaque call needs them."""
         return None
 
+    def max_results(self) -> int | None:
+        """How many results a custom converter may return, if the file or the op's definition says."""
+        return None
+
     def custom_arguments(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         """The `inputs` and `attrs` that a custom converter is given."""
         return list(inputs), dict(self.attrs)

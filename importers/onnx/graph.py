@@ -70,6 +70,14 @@ class Node(SourceNode):
         types = [self.graph.declared_type(name) for name in self.outputs]
         return None if None in types else [type_ for type_ in types if type_ is not None]
 
+    def max_results(self) -> int:
+        """A converter is not told which optional outputs the node leaves out, so it may return them all."""
+        from onnx import defs
+
+        name = self.proto.op_type, self.proto.domain
+        outputs = defs.get_schema(*name).outputs if defs.has(*name) else ()
+        return max(len(self.outputs), len(outputs))
+
     def declared_rank(self) -> int:
         """The rank of its first result, for a node whose operands do not settle it."""
         type_ = self.graph.declared_type(self.outputs[0])

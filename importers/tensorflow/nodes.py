@@ -125,6 +125,10 @@ class Node(SourceNode):
         ]
         return types if types and len(types) == len(dtypes) else None
 
+    def max_results(self) -> int | None:
+        """An op that TensorFlow does not know has no definition, but the graph may list its results' shapes."""
+        return len(self.schema.result_dtypes(self.proto)) or len(self.declared_shapes()) or None
+
     def custom_arguments(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         return list(map(plain, inputs)), self.schema.attributes(self.proto, self.instance.model.contents, implied=True)
 

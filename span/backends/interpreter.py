@@ -18,6 +18,8 @@ from span.ir.visit import local_exprs
 
 # Told of each computed expression: its operands' values, its own value, and the seconds it took.
 Observer: TypeAlias = Callable[[Expr, Sequence[Value], Value, float], None]
+# How NumPy's and torch's kernels refuse their operands' values. Any other error is a fault in a kernel.
+_BAD_VALUES = (SpanError, ArithmeticError, LookupError, MemoryError, RuntimeError, ValueError)
 
 
 class Kernels(Protocol):
@@ -54,23 +56,8 @@ class Interpreter:
         slots = {expr: slot for slot, expr in enumerate(exprs)}
         self._result = slots[function.body]
         reads = [tuple([slots[operand] for operand in expr.operands if operand in slots]) for expr in exprs]
-        last_reader = {slot: reader for reader, read in enumerate(reads) for slot in read}
-        last_reader[self._result] = len(exprs)
-        fixed: dict[int, Value] = {}
-        needed = {self._result}
         self._steps: list[_Step] = []
-        for slot, expr in enumerate(exprs[self._arity :], self._arity):
-            frees = tuple([read for read in set(reads[slot]) if last_reader[read] == slot])
-            if isinstance(expr, Constant):
-                fixed[slot] = self._constant(expr)
-                continue
-            step = _Step(self._computation(expr), reads[slot], slot, frees, expr)
-            if not self._fold(step, fixed):
-                self._steps.append(step)
-                needed.update(step.reads)
-            for spent in frees:
-                if spent not in needed:
-                    fixed.pop(spent, None)
+        fixed = self._schedule(exprs, reads)
         self._initial = [fixed.get(slot) for slot in range(len(exprs))]
 
     def __call__(self, arguments: Sequence[Value]) -> Value:
@@ -92,6 +79,26 @@ class Interpreter:
                 values[slot] = None
         return values[self._result]
 
+    def _schedule(self, exprs: Sequence[Expr], reads: Sequence[tuple[int, ...]]) -> dict[int, Value]:
+        """Add a step for each expression that cannot be computed now. Returns the fixed values that the steps read."""
+        last_reader = {slot: reader for reader, read in enumerate(reads) for slot in read}
+        last_reader[self._result] = len(exprs)
+        fixed: dict[int, Value] = {}
+        needed = {self._result}
+        for slot, expr in enumerate(exprs[self._arity :], self._arity):
+            frees = tuple([read for read in set(reads[slot]) if last_reader[read] == slot])
+            if isinstance(expr, Constant):
+                fixed[slot] = self._constant(expr)
+                continue
+            step = _Step(self._computation(expr), reads[slot], slot, frees, expr)
+            if not self._fold(step, fixed):
+                self._steps.append(step)
+                needed.update(step.reads)
+            for spent in frees:
+                if spent not in needed:
+                    fixed.pop(spent, None)
+        return fixed
+
     def _constant(self, constant: Constant) -> Value:
         if constant not in self._constants:
             self._constants[constant] = self._kernels.constant(constant)
@@ -101,11 +108,14 @@ class Interpreter:
         pure = step.expr.op.pure if isinstance(step.expr, Call) else isinstance(step.expr, Tuple | TupleGetItem)
         if self._observer or not pure or not all(slot in fixed for slot in step.reads):
             return False
+        operands = [fixed[slot] for slot in step.reads]
         try:
-            fixed[step.writes] = step.compute(*(fixed[slot] for slot in step.reads))
-        except Exception:
-            # It is an error only if the step is reached, and is reported then.
+            fixed[step.writes] = step.compute(*operands)
+        except _BAD_VALUES:
+            # It is an error only if the step is reached: it stays in the program, and is reported then.
             return False
+        except Exception as error:
+            raise ExecutionError(_failure(step.expr, operands, error), step.expr.span) from error
         return True
 
     def _computation(self, expr: Expr) -> Kernel:

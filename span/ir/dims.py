@@ -195,7 +195,7 @@ def ceil_div(a: Dim, b: int) -> Dim:
 
 
 def most_precise(a: Dim, b: Dim) -> Dim:
-    """The more telling of two dimensions that must be equal at run time."""
+    """The more precise of two dimensions that must be equal at run time."""
     return b if a is UNKNOWN or (isinstance(b, int) and not isinstance(a, int)) else a
 
 

@@ -112,7 +112,7 @@ class Op(Generic[P]):
             operands = ", ".join(str(getattr(arg, "type", type(arg).__name__)) for arg in args)
             raise TypeCheckError(f"{self.name}({operands}): {error}") from error
 
-    def telling_attrs(self, call: exprs.Call) -> dict[str, Any]:
+    def non_default_attrs(self, call: exprs.Call) -> dict[str, Any]:
         """The attributes of a call that differ from what leaving them out gives."""
 
         def is_default(name: str, value: Any) -> bool:

@@ -69,15 +69,18 @@ def _carried(types: TupleType) -> list[Var]:
 
 
 @op(pure=False)
-def check(condition: Expr, *, message: str) -> TensorType:
-    """Stops the run with `message` unless the condition holds. `after` keeps it in the graph."""
+def check(condition: Expr, *, message: str, omitted_arm: str = "") -> TensorType:
+    """Stops the run with `message` unless the condition holds. `after` keeps it in the graph.
+
+    Where it stands for an arm of a branch that the importer left out, `omitted_arm` is "then" or "else".
+    """
     common_dtype(condition, kinds=BOOLS)
     check_shape(condition, (), "the condition")
     return condition.tensor_type
 
 
 @check.def_kernel
-def _run_check(condition: Array, *, message: str) -> Array:
+def _run_check(condition: Array, *, message: str, omitted_arm: str) -> Array:
     if not condition:
         raise ExecutionError("\n".join(map(printable, message.split("\n"))))
     return condition

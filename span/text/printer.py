@@ -80,7 +80,7 @@ class Printer:
         operands = [self._reference(operand) for operand in expr.operands]
         match expr:
             case Call(op=op):
-                attributes = [f"{key}={format_attribute(value)}" for key, value in op.telling_attrs(expr).items()]
+                attributes = [f"{key}={format_attribute(value)}" for key, value in op.non_default_attrs(expr).items()]
                 return f"{format_name(op.name)}({', '.join(operands + attributes)})"
             case Tuple():
                 return f"({operands[0]},)" if len(operands) == 1 else f"({', '.join(operands)})"

@@ -134,3 +134,15 @@ def test_a_free_variable_is_refused():
     a, stray = span.var("a"), span.var("stray")
     with pytest.raises(span.UsageError, match="%stray"):
         span.create_executor("vm").evaluate(span.Function([a], a + stray))
+
+
+def test_a_kernel_that_crashes_on_constants_is_reported_at_once_and_a_bad_value_only_if_reached(monkeypatch):
+    flag = span.var("flag", (), "bool")
+    outside = lambda: [span.set_span(ops.gather(span.const(np.ones(99, "float32")), span.const(100), axis=0), "far")]  # noqa: E731
+    mod = span.Module.from_expr(ops.cond(flag, outside, lambda: [span.const(0.0)])[0])
+    assert span.run(mod, [False])[0] == 0
+    with pytest.raises(span.ExecutionError, match="far"):
+        span.run(mod, [True])
+    monkeypatch.setattr(ops.gather, "kernel", lambda x, *_, **__: x.misspelled)
+    with pytest.raises(span.ExecutionError, match=r"(?s)misspelled.*far"):
+        span.create_executor("vm", mod).evaluate()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import importers.pytorch.converters  # noqa: F401 - fills the table
-from importers.common.builder import Builder
+from importers.common.builder import Builder, InvalidOperands
 from importers.common.nodes import Unsupported
 from importers.pytorch.evaluation.attributes import Attributes, LaterValues
 from importers.pytorch.memory import aliasing
@@ -12,7 +12,6 @@ from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import AtenConverter, Updating, aten
 from importers.pytorch.values import Dict, Heap, List, Maybe, Number, Symbolic, Tensor, number_expr
 from span import ops
-from span.errors import ConversionError
 from span.ir.expr import Expr, next_serial
 from span.ir.known import concrete
 from span.ir.types import SequenceType, shapes_may_match
@@ -93,7 +92,7 @@ class Evaluator:
     def write(self, tensor: Tensor, value: Expr, *, resizes: bool = False) -> None:
         old = self.heap.read(tensor)
         if not shapes_may_match(old.shape, value.shape) and not (resizes and tensor.view is None):
-            raise ConversionError(f"a result of {value.type} cannot be written into {old.type}")
+            raise InvalidOperands(f"a result of {value.type} cannot be written into {old.type}")
         self.heap.write(tensor, ops.cast(value, old.dtype), aliasing.put_back)
 
     def finish(self, outputs: Callable[[], list[tuple[str, Expr]]]) -> list[tuple[str, Expr]]:

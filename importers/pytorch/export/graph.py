@@ -60,6 +60,9 @@ class ExportNode(TorchNode):
     def result_count(self) -> int | None:
         return len(self.results) if isinstance(self.results, list) else None
 
+    def max_results(self) -> int | None:
+        return 1 if isinstance(self.results, str) and isinstance(self.declared, Declared) else self.result_count()
+
     def result_is_used(self, index: int) -> bool:
         return not isinstance(self.results, list) or self.results[index] is not None
 

@@ -138,6 +138,10 @@ class ScriptNode(TorchNode):
         users = [use.user for use in self.instruction.raw.output().uses()]
         return next((user.outputsSize() for user in users if user.kind() == "prim::ListUnpack"), None)
 
+    def max_results(self) -> int | None:
+        kinds = [value.type().kind() for value in self.instruction.raw.outputs()]
+        return self.result_count() if kinds == ["ListType"] else None if kinds == ["TupleType"] else len(kinds) or None
+
     def result_is_used(self, index: int) -> bool:
         return bool(self.instruction.raw.outputsAt(index).uses())
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from importers.common.stacks import without_forwarders
 from importers.tensorflow.model import Proto, Stacks
 from span.ir.spans import Frame, is_library_file
 from span.support.files import read_bytes
@@ -97,7 +98,7 @@ def _by_function(info: Proto) -> dict[str, dict[str, tuple[Frame, ...]]]:
 
 
 def _in_user_code(frames: Iterable[Frame]) -> tuple[Frame, ...]:
-    return tuple([frame for frame in frames if frame.line > 0 and _is_user_file(frame.file)])
+    return without_forwarders(frame for frame in frames if frame.line > 0 and _is_user_file(frame.file))
 
 
 def _is_user_file(file: str) -> bool:

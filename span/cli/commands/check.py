@@ -2,14 +2,25 @@
 
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
 import span
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import FINDING, echo_json, echo_table, json_option
+from span.debug.places import described
 from span.errors import counted
+from span.ir.spans import Span
 from span.support.quoting import printable
+
+
+class _OmittedArm(NamedTuple):
+    """`span` is the branch's, and `arm` is "then" or "else"."""
+
+    span: Span | None
+    arm: str
+    reason: str
 
 
 @click.command("check")
@@ -17,14 +28,14 @@ from span.support.quoting import printable
 @json_option
 @importer_options
 def command(model: Path, as_json: bool, importing: Importing) -> None:
-    """Say whether a model imports, and list every unsupported op."""
+    """Say whether a model imports, and list every unsupported op and every arm of a branch that was left out."""
     try:
         # An opaque op is still an unsupported one, so the import is always strict.
         mod = importing.load(model, unsupported="raise")
     except span.UnsupportedOpError as error:
         if as_json:
             nodes = [{"origin": origin, "reason": error.reasons.get(origin, "")} for origin in error.nodes]
-            echo_json({"ok": False, "unsupported": nodes})
+            echo_json({"ok": False, "unsupported": nodes, "omitted_arms": []})
         else:
             click.echo(f"error: {error}")
         sys.exit(FINDING)
@@ -33,12 +44,14 @@ def command(model: Path, as_json: bool, importing: Importing) -> None:
         "output": mod.outputs,
         "state": {name: state.type for name, state in mod.state.items()},
     }
+    omitted = _omitted_arms(mod)
     if as_json:
         types = {role: {name: str(type_) for name, type_ in named.items()} for role, named in interface.items()}
         echo_json(
             {
                 "ok": True,
                 "unsupported": [],
+                "omitted_arms": [arm._asdict() for arm in omitted],
                 "inputs": types["input"],
                 "outputs": types["output"],
                 "state": types["state"],
@@ -49,3 +62,26 @@ def command(model: Path, as_json: bool, importing: Importing) -> None:
     weights = sum(array.size for array in mod.params.values())
     click.echo(f"ok: {printable(model.name)} imports, as {counted(calls, 'op')} with {weights:,} stored values")
     echo_table(["", "name", "type"], [(role, *entry) for role, named in interface.items() for entry in named.items()])
+    if omitted:
+        _echo_omitted(omitted)
+
+
+def _omitted_arms(mod: span.Module) -> list[_OmittedArm]:
+    checks = [expr for expr in mod.exprs() if isinstance(expr, span.Call) and expr.op.name == "check"]
+    arms = [
+        _OmittedArm(_whole_node(check.span), check.attrs["omitted_arm"], check.attrs["message"]) for check in checks
+    ]
+    return [arm for arm in arms if arm.arm]
+
+
+def _whole_node(part: Span | None) -> Span | None:
+    return Span(part.node.node, [part]) if part and part.node else part
+
+
+def _echo_omitted(omitted: list[_OmittedArm]) -> None:
+    verb = "was" if len(omitted) == 1 else "were"
+    click.echo(f"\n{counted(len(omitted), 'branch arm')} {verb} left out; a run that takes one stops with its reason")
+    for place, arm, reason in omitted:
+        click.echo(f"  the {arm} arm of {described(place, 'a branch', '      ')}")
+        for line in reason.split("\n"):
+            click.echo(f"    {printable(line)}")

@@ -104,7 +104,7 @@ def _require(lowering: Lowering, call: Call, condition: View, message: str) -> N
 
 
 @emits("check")
-def _check(lowering: Lowering, call: Call, condition: Expr, *, message: str) -> View:
+def _check(lowering: Lowering, call: Call, condition: Expr, *, message: str, omitted_arm: str) -> View:
     _require(lowering, call, lowering.view(condition), "\n".join(map(printable, message.split("\n"))))
     return lowering.view(condition)
 

@@ -11,7 +11,7 @@ from span.ir.types import TensorType, TupleType
 
 
 @emitter("check")
-def check(site: Site, condition: Expr, *, message: str) -> Expr:
+def check(site: Site, condition: Expr, *, message: str, omitted_arm: str) -> Expr:
     return site.node("Gather", const([True]), int64(ops.logical_not(condition)))
 
 

@@ -28,7 +28,7 @@ def _describe(container: Any, *, call: Call) -> Array:
 
 
 @kernel("check")
-def _check(condition: int, *, message: str, call: Call) -> Any:
+def _check(condition: int, *, message: str, omitted_arm: str, call: Call) -> Any:
     return _own_kernel(call, np.array(condition))
 
 
