@@ -7,6 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from span.data.roles import Role, is_of_encoder, role_of
@@ -21,11 +22,12 @@ from span.module import Module
 
 Sizes: TypeAlias = dict[str, Dim]
 
-# Powers of two, which strided networks divide evenly.
-_FIRST_LENGTHS = [2**power for power in range(5, 17)]
+# Powers of two, which strided networks divide evenly. The short ones are for a small table of positions.
+_FIRST_LENGTHS = [2**power for power in (*range(5, 17), 4, 3, 2)]
 _MOST_ELEMENTS = 1 << 26
 # Each symbol that is set apart from the others costs a few passes over the model.
 _MOST_SET_APART = 8
+_TIME = re.compile("seq|len|time", re.IGNORECASE)
 _PAST_LENGTH = re.compile(r"past_\w*len(gth)?", re.IGNORECASE)
 
 
@@ -55,7 +57,6 @@ class Symbols:
         self.decoder = self._decoder()
         derived = self.decoder.totals if self.decoder else ()
         self.lengths = [name for name in self.all if name not in (*self.batch, *self.past, *derived)]
-        self._dims: set[Dim] | None = None
 
     def first(self, known: Mapping[str, Dim]) -> Sizes:
         """A batch of 1, an empty cache, and the least power of two from 32 that fits for every other size."""
@@ -125,7 +126,7 @@ class Symbols:
         # A recurrent state that is passed in has its batch on an inner axis, and lengths have no other.
         per_row = (*self._shapes(Role.STATE).values(), *self._shapes(Role.LENGTH).values())
         data = _symbols(dim for shape in self._shapes(Role.DATA).values() for dim in shape[1:])
-        rows = set(_symbols(dim for shape in per_row for dim in shape))
+        rows = {name for name in _symbols(dim for shape in per_row for dim in shape) if not _TIME.search(name)}
         return [
             name for name in self.all if name in leading or name in rows.difference(data) or "batch" in name.lower()
         ]
@@ -169,18 +170,26 @@ class Symbols:
         return {**sizes, **dict.fromkeys(self.decoder.totals, total if isinstance(total, int) else 1), **known}
 
     def _fits(self, sizes: Sizes, *, thorough: bool) -> bool:
-        """Equal sizes fit wherever their symbols did, unless an unknown size hides something."""
+        """Equal sizes fit wherever their symbols did, unless the model has a limit that its types do not show."""
         if any(math.prod(concrete_shape(type_.shape, sizes)) > _MOST_ELEMENTS for type_ in self._types.values()):
             return False
-        if self._dims is None:
-            types = (expr.type for expr in self._mod.exprs())
-            shapes = {type_.shape for type_ in types if isinstance(type_, TensorType)}
-            self._dims = {dim for shape in shapes for dim in shape if not isinstance(dim, int)}
         empty = {name for name, size in sizes.items() if size == 0}
         values = (substitute(dim, sizes) for dim in self._dims if not symbols_in(dim) <= empty)
         if any(isinstance(size, int) and size <= 0 for size in values):
             return False
-        return not (thorough or UNKNOWN in self._dims) or self._type_checks(sizes)
+        return not (thorough or self._has_limits) or self._type_checks(sizes)
+
+    @cached_property
+    def _dims(self) -> set[Dim]:
+        """The dynamic sizes of every tensor in the model."""
+        shapes = {expr.type.shape for expr in self._mod.exprs() if isinstance(expr.type, TensorType)}
+        return {dim for shape in shapes for dim in shape if not isinstance(dim, int)}
+
+    @cached_property
+    def _has_limits(self) -> bool:
+        """Whether a size is unknown, is cut off at some length, or may be checked while the model runs."""
+        cut = any(isinstance(dim, SymbolicDim) and "min(" in dim.text for dim in self._dims)
+        return cut or UNKNOWN in self._dims or any(map(_is_check, self._mod.exprs()))
 
     def _type_checks(self, sizes: Sizes) -> bool:
         params = [param for param in self._mod.main.params if param.name in self._types]
@@ -205,7 +214,9 @@ def _symbols(dims: Iterable[Dim]) -> list[str]:
     return list(dict.fromkeys(itertools.chain.from_iterable(sorted(symbols_in(dim)) for dim in dims)))
 
 
+def _is_check(expr: Expr) -> bool:
+    return isinstance(expr, Call) and expr.op.name == "check"
+
+
 def _always_fails(expr: Expr) -> bool:
-    if not isinstance(expr, Call) or expr.op.name != "check":
-        return False
-    return (condition := concrete(expr.args[0])) is not None and not condition.all()
+    return _is_check(expr) and (condition := concrete(expr.operands[0])) is not None and not condition.all()

@@ -103,3 +103,9 @@ def test_masks_and_lengths_agree_on_the_padding():
 def test_a_tensor_too_large_to_make_up():
     with pytest.raises(span.InputError, match="too large"):
         complete_inputs(taking(x=[10**17, 48]))
+
+
+def test_a_length_stays_within_a_small_table_of_positions():
+    x = span.var("x", [1, "length"])
+    positions = ops.slice_axis(span.const(np.ones((1, 20), "float32")), 1, 0, ops.size(x, 1))
+    assert complete_inputs(span.Module.from_expr(x + positions))["x"].shape == (1, 16)

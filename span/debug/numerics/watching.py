@@ -46,8 +46,9 @@ class Watcher:
             result = run_whole_calls(self._mod, inputs, self._observe)
             body = self._mod.main.body
             for expr, value in zip(body.fields, result, strict=True) if isinstance(body, Tuple) else [(body, result)]:
-                if isinstance(expr, Constant):
-                    self._check_whole(expr, value, "the constant output")
+                # No call has looked at a constant that is handed straight to an output.
+                if isinstance(expr, Constant) or (not self._taints.of(value) and _has_non_finite(value)):
+                    self._check_whole(expr, value, "the output")
             self._reach(result)
         reached = sorted(self._reached.values(), key=lambda taint: taint.order)
         return {taint.key: taint.finding for taint in reached}, self._computed
@@ -80,8 +81,9 @@ class Watcher:
         if isinstance(expr, If):
             self._reach(operands[0])
         if isinstance(expr, Call) and expr.op.name != "after":
+            if isinstance(value, list):
+                value = _added(value, operands)
             result = range_of(value)
-            # What is new is told from the operands' taints, which a result that is an operand would add to.
             if result is not None and (result.nans or result.infs):
                 self._find_non_finite(expr, operands, value, result)
             self._taints.pass_on(expr, operands, value)
@@ -157,6 +159,16 @@ class Watcher:
 def _non_finite(found: Range) -> Iterator[tuple[Trouble, str]]:
     counts: dict[Trouble, int] = {"nan": found.nans, "inf": found.infs}
     return ((trouble, counted(count, _NOUNS[trouble])) for trouble, count in counts.items() if count)
+
+
+def _added(sequence: list[Array], operands: Sequence[Value]) -> list[Array]:
+    """A loop that appends to a sequence would otherwise have all of it looked at again in every turn."""
+    earlier = {id(item) for operand in operands if isinstance(operand, list) for item in operand}
+    return [item for item in sequence if id(item) not in earlier]
+
+
+def _has_non_finite(value: Value) -> bool:
+    return (found := range_of(value)) is not None and bool(found.nans or found.infs)
 
 
 def _nature(finding: Finding) -> Nature:
