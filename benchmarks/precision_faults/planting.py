@@ -145,7 +145,7 @@ def _sound_cases(split, precision):
 def _faulty_cases(split, precision):
     kinds = KINDS if "float" in precision else QUANTISED_KINDS
     pairs = twins.pairs(split, precision)
-    turns = {t: itertools.cycle(p for p in pairs if ARCHITECTURES[p[0]].transformer == t) for t in (False, True)}
+    turns = {t: itertools.cycle([p for p in pairs if ARCHITECTURES[p[0]].transformer == t]) for t in (False, True)}
     # Shuffled, so that stripping and order go with no model and no kind.
     variants = seeded(split, precision).permutation(FAULTS).tolist()
     for number, variant in enumerate(variants):

@@ -88,7 +88,9 @@ class TfliteFile:
         if index < 0 or data is None or not len(data):
             return None
         shape = [] if tensor.shape is None else tensor.shape
-        return data.view(_DTYPES[tensor.type]).reshape((shape[0], -1) if tensor.type == _TYPES.INT4 else shape)
+        if tensor.type == _TYPES.INT4:
+            shape = np.gcd(shape[0], len(data)), -1
+        return data.view(_DTYPES[tensor.type]).reshape(shape)
 
     def _own_copy(self, operator, at):
         """A copy of an operand for this operator alone, since others may share it."""
