@@ -8,6 +8,7 @@ import span
 from span import ops
 from tests.support.known_failures import assert_known_failures
 from tests.support.matching import MODEL, Steps, Ulps, assert_matches, bound_for, sample
+from tests.support.refusals import assert_known_refusal
 
 SIGNAL = sample(400, low=-3, high=3)
 STEP = np.float32((SIGNAL.max() - SIGNAL.min()) / 255)
@@ -70,3 +71,14 @@ def test_a_list_of_known_failures_is_exact(failures, message):
     assert_known_failures({"a": "it has no strings"}, {"a": "no strings"})
     with pytest.raises(AssertionError, match=message):
         assert_known_failures(failures, {"a": "no strings"})
+
+
+def test_a_back_end_may_refuse_only_what_is_listed():
+    place = span.Span("node")
+    assert_known_refusal("c", span.TargetError("C has no type for string", place))
+    for target, message in [
+        ("c", "C cannot handle conv(Tensor[(1, 1, 1), float32])"),
+        ("torch", "C needs static shapes"),
+    ]:
+        with pytest.raises(AssertionError, match="not known to"):
+            assert_known_refusal(target, span.TargetError(message, place))

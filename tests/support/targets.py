@@ -15,6 +15,7 @@ from span.backends.executor import first_dynamic_expr
 from span.backends.targets import get_target, target_names
 from span.ops.quantized import qdq_form
 from tests.support.matching import assert_matches
+from tests.support.refusals import assert_known_refusal
 
 _IMPORTER_TESTS = Path(__file__).parents[1] / "importers"
 _under_test = []
@@ -83,12 +84,12 @@ def pytest_generate_tests(metafunc):
 
 
 def check_on_backend(mod, calls, tolerance, steps):
-    """Makes `calls`, pairs of inputs and expected outputs, on the back end under test. It may refuse, by span."""
+    """Makes `calls`, pairs of inputs and expected outputs, on the back end under test. Its refusals must be listed."""
     for backend in _under_test:
         try:
             function = backend.evaluate(mod, "vm" if first_dynamic_expr(mod) else "graph")
         except span.TargetError as error:
-            assert error.span is not None, f"a refusal names no span: {error}"
+            assert_known_refusal(backend.target, error)
             return
         if backend.target == "onnxruntime":
             # ONNX gets each quantised op in its QDQ form, which is within one step.
