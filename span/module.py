@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from span.errors import MissingSpanError, UsageError, counted
-from span.ir.dtypes import Array, is_float, kind
+from span.ir.dtypes import Array
 from span.ir.equal import arrays_identical, exprs_equal
 from span.ir.expr import Constant, Expr, Function
+from span.ir.naming import prints_inline as prints_inline
+from span.ir.naming import unique_names as unique_names
 from span.ir.spans import Absorption
 from span.ir.types import TupleType, Type
 from span.ir.visit import free_vars, walk
@@ -20,7 +22,6 @@ from span.provenance import search
 from span.provenance.lineage import absorption_table
 from span.provenance.mutator import ExprMutator
 
-_LONGEST_INLINE = 8
 _MOST_LISTED = 10
 
 
@@ -171,32 +172,6 @@ def require_module(mod: object) -> None:
     if not isinstance(mod, Module):
         hint = "; an importer returns (mod, params)" if isinstance(mod, tuple) else ""
         raise UsageError(f"expected a Module, got {type(mod).__name__}{hint}")
-
-
-def prints_inline(constant: Constant) -> bool:
-    """Scalars and short vectors do, but for a vector of float weights, whose name says more."""
-    data = constant.data
-    if data.ndim > 1 or data.size > _LONGEST_INLINE or kind(data.dtype) in ("string", "complex"):
-        return False
-    return not (constant.name and data.ndim == 1 and is_float(data.dtype))
-
-
-def unique_names(names: Iterable[str]) -> list[str]:
-    """`names`, with `_1`, `_2`, ... added to repeats. The first use of each name keeps it."""
-    given = list(names)
-    taken = set(given)
-    last_suffix: dict[str, int] = {}
-    unique = []
-    for name in given:
-        candidate = name
-        if name in last_suffix:
-            while candidate in taken:
-                last_suffix[name] += 1
-                candidate = f"{name}_{last_suffix[name]}"
-            taken.add(candidate)
-        last_suffix.setdefault(name, 0)
-        unique.append(candidate)
-    return unique
 
 
 def verify_span(mod: Module | Expr) -> None:

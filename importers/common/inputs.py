@@ -37,13 +37,7 @@ class Inputs:
             dims = None if given_shape is None else [as_dim(None if d == -1 else d) for d in _listed(given_shape)]
         except TypeCheckError as error:
             raise InputError(f"input {name!r}: {error}") from error
-        if dims is not None and shape is not None and len(dims) != len(shape):
-            declared = format_shape(map(as_dim, shape))
-            raise InputError(
-                f"input {name!r}: expected a shape of rank {len(shape)}, like {declared}, got {format_shape(dims)}"
-            )
-        if dims is None and shape is not None:
-            dims = [as_dim(dim) for dim in shape]
+        dims = _over_declared(name, dims, shape)
         if fixed is not None:
             self._declare(name, aliases)
             return _constant(name, fixed, dims, element)
@@ -89,6 +83,19 @@ def _listed(shape: Any) -> list[Any]:
     if isinstance(shape, str) or not hasattr(shape, "__iter__"):
         raise InputError(f"a shape is a list of dimensions, such as (1, 3, 224, 224), not {shape!r}")
     return list(shape)
+
+
+def _over_declared(name: str, given: list[Dim] | None, declared: Sequence[DimLike] | None) -> list[Dim] | None:
+    """The shape that the caller gave, which must have the rank that the file declares; or else the file's."""
+    if declared is None:
+        return given
+    dims = [as_dim(dim) for dim in declared]
+    if given is not None and len(given) != len(dims):
+        raise InputError(
+            f"input {name!r}: expected a shape of rank {len(dims)}, like {format_shape(dims)}, "
+            f"got {format_shape(given)}"
+        )
+    return dims if given is None else given
 
 
 def _lookup(by_name: Mapping[str, Any], keys: Sequence[str]) -> Any:

@@ -40,6 +40,12 @@ def strided_slice(
                 start = _by_direction(step, 0, -1) if open_start else start
                 ranges[axis] = start, _by_direction(step, END, BEFORE_START) if open_stop else stop, step
             axis += 1
+    return _subscripted(x, ranges, picks, new_axes)
+
+
+def _subscripted(
+    x: Expr, ranges: dict[int, tuple[Size, Size, Size]], picks: dict[int, Size], new_axes: list[int]
+) -> Expr:
     if ranges:
         starts, stops, steps = zip(*ranges.values(), strict=True)
         x = ops.slice(x, starts, stops, steps, axes=list(ranges))

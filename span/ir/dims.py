@@ -199,6 +199,18 @@ def most_precise(a: Dim, b: Dim) -> Dim:
     return b if a is UNKNOWN or (isinstance(b, int) and not isinstance(a, int)) else a
 
 
+def _is_clamp_of(dim: Dim, whole: Dim) -> bool:
+    """Whether `dim` is `whole`, clamped so that broadcasting the two can only give `whole`."""
+    clamp = _lone_atom(dim)
+    if clamp is None:
+        return False
+    if clamp.kind == "min" and whole in clamp.operands:
+        # A table of positions cut to the sequence's length meets the sequence itself.
+        return provably_at_most(1, clamp.operands[1 - clamp.operands.index(whole)])
+    # A size is never negative, so clamping it at 0 changes nothing.
+    return clamp.kind == "max" and clamp.operands == (whole, 0)
+
+
 def broadcast_dim(a: Dim, b: Dim) -> Dim | None:
     """The size that NumPy's broadcasting gives, or None if the two can never be broadcast."""
     if a == b or b == 1:
@@ -209,15 +221,10 @@ def broadcast_dim(a: Dim, b: Dim) -> Dim | None:
         return None
     if isinstance(a, int) or isinstance(b, int):
         return most_precise(a, b)
-    for clamped, whole in ((_lone_atom(a), b), (_lone_atom(b), a)):
-        # A size is never negative, so clamping it at 0 changes nothing.
-        if clamped and clamped.kind == "max" and clamped.operands == (whole, 0):
-            return whole
-        # A table of positions cut to the sequence's length meets the sequence itself.
-        if clamped and clamped.kind == "min" and whole in clamped.operands:
-            limit = clamped.operands[1 - clamped.operands.index(whole)]
-            if provably_at_most(1, limit):
-                return whole
+    if _is_clamp_of(a, b):
+        return b
+    if _is_clamp_of(b, a):
+        return a
     # Sizes 0 and 1 broadcast to 0, so the maximum is right only where neither can be 0.
     return maximum(a, b) if provably_at_most(1, a) and provably_at_most(1, b) else UNKNOWN
 

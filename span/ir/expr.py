@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
 from span.errors import TypeCheckError, UsageError
-from span.ir import op as ops
 from span.ir.dims import DimLike, Shape
 from span.ir.dtypes import BOOL, STRING, Array, DType, DTypeLike, as_dtype, dtype_name, is_integer
 from span.ir.known import LARGEST_KNOWN, may_be_equal, propagate
+from span.ir.registry import get_op
 from span.ir.spans import Span, SpanLike, as_span
 from span.ir.types import FunctionType, TensorType, TupleType, Type, join, may_match
+
+if TYPE_CHECKING:
+    from span.ir.op import Op
 
 _E = TypeVar("_E", bound="Expr")
 
@@ -77,49 +80,49 @@ class Expr:
     @property
     def mT(self) -> Expr:
         """The last two axes swapped."""
-        return ops.get_op("transpose")(self, perm=(*range(self.rank - 2), -1, -2))
+        return get_op("transpose")(self, perm=(*range(self.rank - 2), -1, -2))
 
     def __add__(self, other: Operand) -> Expr:
-        return ops.get_op("add")(self, other)
+        return get_op("add")(self, other)
 
     def __radd__(self, other: Operand) -> Expr:
-        return ops.get_op("add")(other, self)
+        return get_op("add")(other, self)
 
     def __sub__(self, other: Operand) -> Expr:
-        return ops.get_op("subtract")(self, other)
+        return get_op("subtract")(self, other)
 
     def __rsub__(self, other: Operand) -> Expr:
-        return ops.get_op("subtract")(other, self)
+        return get_op("subtract")(other, self)
 
     def __mul__(self, other: Operand) -> Expr:
-        return ops.get_op("multiply")(self, other)
+        return get_op("multiply")(self, other)
 
     def __rmul__(self, other: Operand) -> Expr:
-        return ops.get_op("multiply")(other, self)
+        return get_op("multiply")(other, self)
 
     def __truediv__(self, other: Operand) -> Expr:
-        return ops.get_op("divide")(self, other)
+        return get_op("divide")(self, other)
 
     def __rtruediv__(self, other: Operand) -> Expr:
-        return ops.get_op("divide")(other, self)
+        return get_op("divide")(other, self)
 
     def __floordiv__(self, other: Operand) -> Expr:
-        return ops.get_op("floor_divide")(self, other)
+        return get_op("floor_divide")(self, other)
 
     def __rfloordiv__(self, other: Operand) -> Expr:
-        return ops.get_op("floor_divide")(other, self)
+        return get_op("floor_divide")(other, self)
 
     def __mod__(self, other: Operand) -> Expr:
-        return ops.get_op("mod")(self, other)
+        return get_op("mod")(self, other)
 
     def __rmod__(self, other: Operand) -> Expr:
-        return ops.get_op("mod")(other, self)
+        return get_op("mod")(other, self)
 
     def __matmul__(self, other: Expr) -> Expr:
-        return ops.get_op("matmul")(self, other)
+        return get_op("matmul")(self, other)
 
     def __neg__(self) -> Expr:
-        return ops.get_op("negative")(self)
+        return get_op("negative")(self)
 
     @property
     def label(self) -> str:
@@ -188,12 +191,12 @@ class Call(Expr):
 
     def __init__(
         self,
-        op: ops.Op[...] | str,
+        op: Op[...] | str,
         args: Iterable[Expr],
         attrs: Mapping[str, Any] | None = None,
         span: SpanLike | None = None,
     ) -> None:
-        self.op = ops.get_op(op) if isinstance(op, str) else op
+        self.op = get_op(op) if isinstance(op, str) else op
         operands = _all_of(Expr, args, "a Call's operands")
         self.attrs, type_ = self.op.check(operands, attrs)
         super().__init__(operands, type_, span)

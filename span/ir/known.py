@@ -94,6 +94,12 @@ def _propagate_symbols(call: Call, types: tuple[Type, ...]) -> object:
     if op.on_dims is not None:
         rule = op.on_dims
         return np.frompyfunc(lambda *dims: rule(*dims, **call.attrs), len(values), 1)(*values)
+    return _move_symbols(call, values)
+
+
+def _move_symbols(call: Call, values: Sequence[Array]) -> object:
+    """An op that only moves elements runs its own kernel on symbols, if it is known where they go."""
+    op = call.op
     moved = 1 if op.moves == "first" else len(values)
     positions = [concrete(arg) for arg in call.args[moved:]]
     if op.kernel is None or any(position is None for position in positions):

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import math
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic, Literal, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
-from span.errors import TypeCheckError, UsageError
+from span.errors import TypeCheckError
 from span.ir import expr as exprs
 from span.ir.attributes import normaliser_for
 from span.ir.dims import Dim
 from span.ir.dtypes import compute_dtype, convert
+from span.ir.registry import add_op, load_builtin_ops
+from span.ir.registry import all_ops as all_ops
+from span.ir.registry import get_op as get_op
 from span.ir.types import TensorType, TupleType, Type
-from span.support.plugins import load_plugins
 
 P = ParamSpec("P")
 Kernel: TypeAlias = Callable[..., Any]
@@ -29,7 +29,6 @@ _K = TypeVar("_K", bound=Kernel)
 _D = TypeVar("_D", bound=Decomposition)
 
 _NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
-_registry: dict[str, Op[...]] = {}
 
 
 class Op(Generic[P]):
@@ -59,8 +58,6 @@ class Op(Generic[P]):
         `widens`: the kernel gets narrow floats as float32; true unless the op only moves elements.
         `on_dims`: what an elementwise op gives for symbolic elements.
         """
-        if name in _registry:
-            raise UsageError(f"an op named {name!r} is already registered")
         self.name = name
         self.type_rule: Callable[..., Type] = type_rule
         self.kernel = kernel
@@ -74,7 +71,7 @@ class Op(Generic[P]):
         self.shape_value: Callable[..., object] | None = None
         self.__doc__ = type_rule.__doc__
         self._read_schema(inspect.signature(type_rule, eval_str=True))
-        _registry[name] = self
+        add_op(self)
 
     def _read_schema(self, signature: inspect.Signature) -> None:
         parameters = signature.parameters.values()
@@ -192,25 +189,5 @@ def register_op(
     `type_rule(*operands, **attributes)` gets expressions and returns the result's type. The op runs
     through `kernel`, on NumPy arrays, or through `decomposition`, which rebuilds it from other ops.
     """
-    _load_builtin_ops()
+    load_builtin_ops()
     return Op(name, type_rule, kernel=kernel, decomposition=decomposition, pure=pure)
-
-
-def get_op(name: str) -> Op[...]:
-    if name not in _registry and name not in all_ops():
-        load_plugins()
-    if name not in _registry:
-        raise UsageError(f"there is no op named {name!r}")
-    return _registry[name]
-
-
-def all_ops() -> Mapping[str, Op[...]]:
-    _load_builtin_ops()
-    return MappingProxyType(_registry)
-
-
-@functools.cache
-def _load_builtin_ops() -> None:
-    """Rare families are not imported with `span`, so a look-up by name has to fetch them."""
-    for module in pkgutil.walk_packages(importlib.import_module("span.ops").__path__, "span.ops."):
-        importlib.import_module(module.name)

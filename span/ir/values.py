@@ -88,6 +88,11 @@ def _as_array(given: Any, dtype: DType, what: str) -> Array:
         return np.array(texts, STRING).reshape(array.shape)
     if hasattr(given, "dtype"):
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return _literal_as(array, dtype, what)
+
+
+def _literal_as(array: Array, dtype: DType, what: str) -> Array:
+    """Python's numbers have no dtype of their own, so they take `dtype` if they fit it."""
     if array.size and kind(dtype) not in _KINDS_A_LITERAL_FITS.get(array.dtype.kind, ()):
         return array
     if array.size and is_integer(dtype):

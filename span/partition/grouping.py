@@ -15,16 +15,7 @@ _STEPS_PER_ELEMENT = 32
 
 def group_nodes(operands: Sequence[Sequence[int]], accepted: Sequence[bool]) -> list[list[int]]:
     """The nodes, which are numbered operands first, in groups that are too. A refused node stands alone."""
-    levels: list[int] = []
-    leaders = list(range(len(operands)))
-    crossing = []
-    for node, sources in enumerate(operands):
-        levels.append(max((levels[s] + (accepted[s] and not accepted[node]) for s in sources), default=0))
-        for source in sources:
-            if accepted[source] and accepted[node] and levels[source] == levels[node]:
-                leaders[_leader(leaders, node)] = _leader(leaders, source)
-            else:
-                crossing.append((source, node))
+    levels, leaders, crossing = _by_level(operands, accepted)
     order = sorted(range(len(operands)), key=lambda node: (levels[node], accepted[node]))
     graph = _Groups(leaders, order, crossing)
     # A merge can remove the only other path between two groups, so what failed is tried again.
@@ -35,6 +26,23 @@ def group_nodes(operands: Sequence[Sequence[int]], accepted: Sequence[bool]) -> 
     for node in range(len(operands)):
         members.setdefault(_leader(leaders, node), []).append(node)
     return [members[leader] for leader in sorted(members, key=graph.positions.__getitem__)]
+
+
+def _by_level(
+    operands: Sequence[Sequence[int]], accepted: Sequence[bool]
+) -> tuple[list[int], list[int], list[tuple[int, int]]]:
+    """Each node's level, the leaders of the groups that are connected within a level, and the edges between groups."""
+    levels: list[int] = []
+    leaders = list(range(len(operands)))
+    crossing = []
+    for node, sources in enumerate(operands):
+        levels.append(max((levels[s] + (accepted[s] and not accepted[node]) for s in sources), default=0))
+        for source in sources:
+            if accepted[source] and accepted[node] and levels[source] == levels[node]:
+                leaders[_leader(leaders, node)] = _leader(leaders, source)
+            else:
+                crossing.append((source, node))
+    return levels, leaders, crossing
 
 
 def _leader(leaders: list[int], node: int) -> int:

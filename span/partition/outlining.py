@@ -38,11 +38,8 @@ def outline(function: Function, groups: Sequence[Group], inner: Mapping[Expr, Ex
 
 def _call_region(group: Group, outputs: Sequence[Expr], done: dict[Expr, Expr]) -> Function:
     """Makes the group's function, and puts in `done` what stands for each of its outputs outside it."""
-    members = set(group.exprs)
-    used = dict.fromkeys(operand for expr in group.exprs for operand in expr.operands)
-    inputs = [expr for expr in used if expr not in members and not isinstance(expr, Constant)]
-    names = unique_names(expr.name if isinstance(expr, Var) else f"input{at}" for at, expr in enumerate(inputs))
-    params = list(map(_parameter, names, inputs))
+    inputs = _inputs_of(group)
+    params = _parameters(inputs)
     copies: dict[Expr, Expr] = dict(zip(inputs, params, strict=True))
     for expr in group.exprs:
         copies[expr] = expr.with_operands([copies.get(operand, operand) for operand in expr.operands], expr.span)
@@ -56,6 +53,17 @@ def _call_region(group: Group, outputs: Sequence[Expr], done: dict[Expr, Expr]) 
         taken = [_standing_for(output, next(results)) for _ in part]
         done[output] = Tuple(taken, _echo(output.span)) if isinstance(output.type, TupleType) else taken[0]
     return region
+
+
+def _inputs_of(group: Group) -> list[Expr]:
+    members = set(group.exprs)
+    used = dict.fromkeys(operand for expr in group.exprs for operand in expr.operands)
+    return [expr for expr in used if expr not in members and not isinstance(expr, Constant)]
+
+
+def _parameters(inputs: Sequence[Expr]) -> list[Var]:
+    names = unique_names(expr.name if isinstance(expr, Var) else f"input{at}" for at, expr in enumerate(inputs))
+    return list(map(_parameter, names, inputs))
 
 
 def _parameter(name: str, value: Expr) -> Var:

@@ -67,7 +67,11 @@ def _coefficients(expr: Expr, x: Expr, depth: int = 0) -> list[float] | None:
         return [-coefficient for coefficient in left]
     if left is None or (right := _coefficients(expr.args[1], x, depth + 1)) is None:
         return None
-    match expr.op.name, right:
+    return _combined(expr.op.name, left, right)
+
+
+def _combined(op_name: str, left: list[float], right: list[float]) -> list[float] | None:
+    match op_name, right:
         case "add", _:
             return list(np.polyadd(left, right))
         case "multiply", _:
@@ -94,6 +98,19 @@ def _one_plus(expr: Expr) -> tuple[Expr, int] | None:
     return next(((term, 1) for term, one in terms if scalar_value(one) == 1), None)
 
 
+def _gelu(x: Expr, gate: Expr) -> Expr | None:
+    """`0.5 * x * gate`, if that is one of the forms of GELU."""
+    is_erfc = is_call(gate, "special_function") and gate.attrs["function"] == "erfc"
+    if is_erfc and _is_polynomial(gate.operands[0], x, -math.sqrt(0.5), 0):
+        return ops.gelu(x)
+    if (term := _one_plus(gate)) and is_call(curve := term[0], *_GELU_ARGUMENTS):
+        # Both curves are odd, so the sign moves inside.
+        expected = [coefficient * term[1] for coefficient in _GELU_ARGUMENTS[curve.op.name]]
+        if _is_polynomial(curve.args[0], x, *expected):
+            return ops.gelu(x, approximate=curve.op.name == "tanh")
+    return None
+
+
 def _gated_activation(expr: Expr, rewriter: Rewriter) -> Expr | None:
     number, factors = _product(expr, rewriter)
     if len(factors) != 2:
@@ -107,14 +124,8 @@ def _gated_activation(expr: Expr, rewriter: Rewriter) -> Expr | None:
             bounds = [scalar_value(bound) for bound in gate.args[1:]]
             if bounds == [0, 6] and _is_polynomial(gate.args[0], x, 1, 3):
                 return ops.hard_swish(x)
-        is_erfc = is_call(gate, "special_function") and gate.attrs["function"] == "erfc"
-        if number == 0.5 and is_erfc and _is_polynomial(gate.operands[0], x, -math.sqrt(0.5), 0):
-            return ops.gelu(x)
-        if number == 0.5 and (term := _one_plus(gate)) and is_call(curve := term[0], *_GELU_ARGUMENTS):
-            # Both curves are odd, so the sign moves inside.
-            expected = [coefficient * term[1] for coefficient in _GELU_ARGUMENTS[curve.op.name]]
-            if _is_polynomial(curve.args[0], x, *expected):
-                return ops.gelu(x, approximate=curve.op.name == "tanh")
+        if number == 0.5 and (gelu := _gelu(x, gate)):
+            return gelu
     return None
 
 

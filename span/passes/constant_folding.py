@@ -1,7 +1,7 @@
 """Computing ahead what depends on constants alone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -37,17 +37,22 @@ def fold(expr: Expr, rewriter: Rewriter) -> Expr | None:
     if len(constants) < len(expr.args):
         known = concrete(expr)
         return None if known is None else Constant(known)
-    fields = expr.type.fields if isinstance(expr.type, TupleType) else (expr.type,)
-    types = [field for field in fields if isinstance(field, TensorType)]
-    allowed = allowance(constants, rewriter)
-    expected = sum(math.prod(t.static_shape) * t.dtype.itemsize for t in types if t.static_shape is not None)
-    if len(types) < len(fields) or expected > allowed or (value := _value_of(expr)) is None:
-        return None
-    arrays = value if isinstance(expr.type, TupleType) else [value]
-    if sum(array.nbytes for array in arrays) > allowed:
+    arrays = _results_within(expr, allowance(constants, rewriter))
+    if arrays is None:
         return None
     results = [derived_constant(array, constants) for array in arrays]
     return Tuple(results) if isinstance(expr.type, TupleType) else results[0]
+
+
+def _results_within(call: Call, most_bytes: float) -> Sequence[Array] | None:
+    """The call's results, if they are tensors that fit. What is sure to be too large is not computed."""
+    fields = call.type.fields if isinstance(call.type, TupleType) else (call.type,)
+    types = [field for field in fields if isinstance(field, TensorType)]
+    expected = sum(math.prod(t.static_shape) * t.dtype.itemsize for t in types if t.static_shape is not None)
+    if len(types) < len(fields) or expected > most_bytes or (value := _value_of(call)) is None:
+        return None
+    arrays: Sequence[Array] = value if isinstance(call.type, TupleType) else [value]
+    return arrays if sum(array.nbytes for array in arrays) <= most_bytes else None
 
 
 def allowance(constants: Iterable[Constant], rewriter: Rewriter) -> float:

@@ -42,29 +42,40 @@ def extract(mod: Module, inputs: Sequence[str] | None = None, outputs: Sequence[
     if stateful:
         values += finder.next_state
         reached = _reached(values, cuts) | states
+    _check_cuts(cuts, reached, function)
+    cuts |= {param: param.name for param in function.params if param in reached and param not in cuts}
+    part = _with_interface(mod, _function_between(cuts, values), [name for name, _ in results], stateful)
+    return part.transform(Recapturer()) if any(isinstance(value, Constant) for value in cuts) else part
+
+
+def _check_cuts(cuts: Mapping[Expr, str], reached: set[Expr], function: Function) -> None:
     if unused := [name for value, name in cuts.items() if value not in reached]:
         raise UsageError(f"no output depends on {unused[0]!r} other than through another input")
     local = set(local_exprs(function))
     if nested := [name for value, name in cuts.items() if value not in local]:
         raise UsageError(f"{nested[0]!r} is inside a branch or a loop that the outputs are outside of")
-    cuts |= {param: param.name for param in function.params if param in reached and param not in cuts}
-    params = dict(zip(cuts, _parameters(cuts), strict=True))
 
+
+def _function_between(cuts: Mapping[Expr, str], values: Sequence[Expr]) -> Function:
+    params = dict(zip(cuts, _parameters(cuts), strict=True))
     since = next_serial()
     joined = pack(values)
     last = values[-1].span
     inherit_span(joined, last and Span("outputs", (last,), is_result=False), since)
-    main = Function(params.values(), substitute(joined, dict(params)))
-    names = {*(name for name, _ in results), *(param.name for param in main.params)}
-    part = Module(
+    return Function(params.values(), substitute(joined, dict(params)))
+
+
+def _with_interface(mod: Module, main: Function, output_names: Sequence[str], stateful: bool) -> Module:
+    """`main`, with whatever `mod` says of the names and the spans that it still has."""
+    names = {*output_names, *(param.name for param in main.params)}
+    return Module(
         main,
-        output_names=[name for name, _ in results],
+        output_names=output_names,
         state=mod.state if stateful else {},
         aliases={alias: name for alias, name in mod.aliases.items() if name in names},
         quantization={name: scale for name, scale in mod.quantization.items() if name in names},
         absorbed=absorption_table(walk([main]), mod.absorbed),
     )
-    return part.transform(Recapturer()) if any(isinstance(value, Constant) for value in cuts) else part
 
 
 class _Finder:
@@ -75,6 +86,7 @@ class _Finder:
         self._exprs = mod.exprs()
         self._absorbed = absorbed_spans(self._exprs, mod.absorbed)
         self._equal = absorbed_spans(self._exprs, [entry for entry in mod.absorbed if entry.relation == "equal"])
+        self._bodies = {function.body for function in mod.functions.values()}
         self._inputs = {param.name: param for param in mod.main.params}
         results = _fields(mod.main.body)
         self.outputs = dict(zip(mod.output_names, results, strict=False))
@@ -150,12 +162,16 @@ class _Finder:
         group = set(found)
         read = {operand for expr in self._exprs if expr not in group for operand in expr.operands}
         values = [expr for expr in found if expr in read or expr is self._mod.main.body]
-        values = values or [expr for expr in found if any(expr is f.body for f in self._mod.functions.values())]
-        values = [expr for expr in values if not isinstance(expr, Constant | Var)] or values
-        projected = [expr for expr in values if isinstance(expr, TupleGetItem) and expr.tuple_value in group]
-        if projected and len({expr.tuple_value for expr in projected}) == 1:
-            return [*sorted(projected, key=lambda item: item.index)]
-        return values
+        values = values or [expr for expr in found if expr in self._bodies]
+        return _in_field_order([expr for expr in values if not isinstance(expr, Constant | Var)] or values, group)
+
+
+def _in_field_order(values: list[Expr], group: set[Expr]) -> list[Expr]:
+    """The fields among `values` by their index, if they all come from one tuple in `group`; else `values`."""
+    fields = [expr for expr in values if isinstance(expr, TupleGetItem) and expr.tuple_value in group]
+    if len({field.tuple_value for field in fields}) == 1:
+        return [*sorted(fields, key=lambda field: field.index)]
+    return values
 
 
 def _gone(name: str, nearest: Expr) -> UsageError:

@@ -70,14 +70,19 @@ class _Affine(NamedTuple):
     sources: list[Constant]
 
 
+def _biased_product_at(expr: Call, rewriter: Rewriter) -> _Layer | None:
+    for product, bias in either_order(expr):
+        layer = _layer_at(product, rewriter) if is_call(product, "matmul") else None
+        if layer and isinstance(bias, Constant) and layer.per_channel(bias) is not None:
+            return _Layer(layer.call, layer.weight, bias)
+    return None
+
+
 def _layer_at(expr: Expr, rewriter: Rewriter) -> _Layer | None:
     if rewriter.uses(expr) != 1:
         return None
     if is_call(expr, "add"):
-        for product, bias in either_order(expr):
-            layer = _layer_at(product, rewriter) if is_call(product, "matmul") else None
-            if layer and isinstance(bias, Constant) and layer.per_channel(bias) is not None:
-                return _Layer(layer.call, layer.weight, bias)
+        return _biased_product_at(expr, rewriter)
     if not is_call(expr, *_CONVOLUTIONS, "linear", "matmul") or not is_float(expr.dtype):
         return None
     constants = [arg for arg in expr.args[1:] if isinstance(arg, Constant)]
@@ -86,15 +91,19 @@ def _layer_at(expr: Expr, rewriter: Rewriter) -> _Layer | None:
     return _Layer(expr, constants[0], constants[1] if len(constants) > 1 else None)
 
 
+def _batch_norm_at(call: Call, rewriter: Rewriter) -> _Affine | None:
+    layer = _layer_at(call.args[0], rewriter)
+    statistics = [arg for arg in call.args[1:] if isinstance(arg, Constant)]
+    if layer is None or len(statistics) < 4 or call.attrs["axis"] != layer.axis:
+        return None
+    gamma, beta, mean, variance = (convert(constant.data, FLOAT64) for constant in statistics)
+    scale = gamma / np.sqrt(variance + call.attrs["epsilon"])
+    return _Affine(layer, scale, beta - mean * scale, statistics[1:2])
+
+
 def _affine_at(call: Call, rewriter: Rewriter) -> _Affine | None:
     if call.op.name == "batch_norm":
-        layer = _layer_at(call.args[0], rewriter)
-        statistics = [arg for arg in call.args[1:] if isinstance(arg, Constant)]
-        if layer is None or len(statistics) < 4 or call.attrs["axis"] != layer.axis:
-            return None
-        gamma, beta, mean, variance = (convert(constant.data, FLOAT64) for constant in statistics)
-        scale = gamma / np.sqrt(variance + call.attrs["epsilon"])
-        return _Affine(layer, scale, beta - mean * scale, statistics[1:2])
+        return _batch_norm_at(call, rewriter)
     for x, constant in either_order(call):
         layer = _layer_at(x, rewriter) if isinstance(constant, Constant) else None
         if layer is None or not isinstance(constant, Constant) or (values := layer.per_channel(constant)) is None:

@@ -22,20 +22,7 @@ def specialize(mod: Module, shapes: Mapping[str, Sequence[DimLike]]) -> Module:
         param = inputs.get(name) or inputs.get(mod.aliases.get(name, name))
         if param is None or not isinstance(param.type, TensorType):
             raise InputError(f"the module has no tensor input {name!r}; it has {', '.join(map(repr, inputs))}")
-        given = tuple(map(as_dim, shape))
-        wanted = tuple(
-            old if new is UNKNOWN and not isinstance(old, int) else new
-            for old, new in zip(param.shape, given, strict=False)
-        )
-        fits = len(given) == param.rank and shape_fits(param.shape, wanted, sizes)
-        if not fits or any(
-            old is not UNKNOWN and substitute(old, sizes) != new for old, new in zip(param.shape, wanted, strict=True)
-        ):
-            raise InputError(
-                f"input {name!r} was imported with shape {format_shape(param.shape)}, which cannot become "
-                f"{format_shape(given)}; import the source model again with that shape"
-            )
-        narrowed[param] = TensorType(wanted, param.dtype)
+        narrowed[param] = _narrowed(name, param, shape, sizes)
     done: set[Expr] = set()
 
     def retyped(expr: Expr, _: Rewriter) -> Expr | None:
@@ -55,6 +42,24 @@ def specialize(mod: Module, shapes: Mapping[str, Sequence[DimLike]]) -> Module:
 
     state = {name: State(_with_sizes(old.type, sizes), old.initial) for name, old in mod.state.items()}
     return rewrite(mod, retyped, keep_types=False).replace(state=state)
+
+
+def _narrowed(name: str, param: Var, shape: Sequence[DimLike], sizes: dict[str, Dim]) -> TensorType:
+    """The type of an input at `shape`. What that makes of its symbols is added to `sizes`."""
+    given = tuple(map(as_dim, shape))
+    wanted = tuple(
+        old if new is UNKNOWN and not isinstance(old, int) else new
+        for old, new in zip(param.shape, given, strict=False)
+    )
+    fits = len(given) == param.rank and shape_fits(param.shape, wanted, sizes)
+    if not fits or any(
+        old is not UNKNOWN and substitute(old, sizes) != new for old, new in zip(param.shape, wanted, strict=True)
+    ):
+        raise InputError(
+            f"input {name!r} was imported with shape {format_shape(param.shape)}, which cannot become "
+            f"{format_shape(given)}; import the source model again with that shape"
+        )
+    return TensorType(wanted, param.dtype)
 
 
 def _with_sizes(type_: Type, sizes: Mapping[str, Dim]) -> Type:

@@ -34,6 +34,11 @@ def implied_results(
     A result bears its node's name. So do the node's constants, functions and their parameters, and the steps
     that a pass made, which are told by their place. `intermediates` are the spans that an old file marks.
     """
+    named = {span.id for span in spans if span.node is None or span.source_name == span.node.node}
+    return (named - _parts_by_place(main, intermediates)) | _heirs_of_results(absorbed, named)
+
+
+def _parts_by_place(main: Function, intermediates: Collection[int]) -> set[int]:
     exprs = walk([main])
     tagged = [(expr, expr.span) for expr in exprs if expr.span is not None]
     parts = {span.id for expr, span in tagged if span.id in intermediates and _can_move(expr)}
@@ -41,14 +46,9 @@ def implied_results(
     inner = inner_values(exprs, lambda expr: expr.span and expr.span.node)
     inputs = set(main.params)
     for expr, span in tagged:
-        if (
-            isinstance(expr, Function)
-            or (isinstance(expr, Var) and expr not in inputs)
-            or _is_step(expr, span, inner, whole)
-        ):
+        if expr not in inputs and (isinstance(expr, Function | Var) or _is_step(expr, span, inner, whole)):
             parts.add(span.id)
-    named = {span.id for span in spans if span.node is None or span.source_name == span.node.node}
-    return (named - parts) | _heirs_of_results(absorbed, named)
+    return parts
 
 
 def _can_move(expr: Expr) -> bool:

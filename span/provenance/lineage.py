@@ -43,11 +43,7 @@ class Lineage:
             for expr in fresh:
                 expr.span = span if expr is result else span.step()
             self._absorb(replaced, result, "equal")
-        gone = set(removed)
-        for expr in others:
-            # What only rearranged a value that is still there is best represented by that value.
-            rearranges = isinstance(expr, Call) and expr.op.moves == "first" and expr.operands[0] not in gone
-            self._absorb(expr, expr.operands[0] if rearranges else result, "related")
+        self._absorb_unfused(others, result, set(removed))
 
     def record_wrapper(self, result: Expr, made: Sequence[Expr], wrapped: Expr) -> None:
         """`result` took the place of `wrapped`, and uses it as it is. So `wrapped` stays what it was."""
@@ -94,6 +90,12 @@ class Lineage:
         fused = Span(span.source_name, (span, *parts), is_result=span.is_result)
         self.absorbed += [*(Absorption(part, fused, "related") for part in parts), Absorption(span, fused)]
         return fused
+
+    def _absorb_unfused(self, exprs: Iterable[Expr], result: Expr, gone: set[Expr]) -> None:
+        for expr in exprs:
+            # What only rearranged a value that is still there is best represented by that value.
+            rearranges = isinstance(expr, Call) and expr.op.moves == "first" and expr.operands[0] not in gone
+            self._absorb(expr, expr.operands[0] if rearranges else result, "related")
 
     def _absorb(self, expr: Expr, heir: Expr, relation: Relation) -> None:
         if expr.span is not None and heir.span is not None and heir.span is not expr.span:

@@ -32,24 +32,16 @@ def _load(
     from span.passes.weights import bind_params_by_name, lift_params
     from span.storage.reader import read_module
 
-    if refused := [name for name, value in others.items() if name not in _WITHOUT_EFFECT and value is not None]:
-        raise UsageError(f"a .span file has no option {refused[0]!r}")
-    for option, value in {"shape": shape, "dtype": dtype, "constants": constants}.items():
-        if not isinstance(value, Mapping | None):
-            raise UsageError(f"{option} must be a dict by name, not {value!r}")
+    _check_options(others, shape=shape, dtype=dtype, constants=constants)
     mod = read_module(path, mapped=mmap, spans=spans)
-    for option, names in {"shape": shape, "dtype": dtype}.items():
-        for name in names or ():
-            if _real_name(mod, name) not in mod.inputs:
-                raise _no_input(mod, option, name)
+    _check_names(mod, shape=shape, dtype=dtype)
     _check_dtypes(mod, dtype or {})
     if shape:
         mod = specialize(mod, shape)
     if not freeze_params:
         mod, _ = lift_params(mod)
     if constants:
-        if unknown := [name for name in constants if _real_name(mod, name) not in mod.inputs]:
-            raise _no_input(mod, "constants", unknown[0])
+        _check_names(mod, constants=constants)
         mod = bind_params_by_name(mod, {_real_name(mod, name): value for name, value in constants.items()})
     return extract(mod, outputs=outputs) if outputs else mod
 
@@ -58,10 +50,20 @@ def _real_name(mod: Module, name: str) -> str:
     return name if name in mod.inputs else mod.aliases.get(name, name)
 
 
-def _no_input(mod: Module, option: str, name: str) -> OptionError:
-    return OptionError(
-        f"the module has no tensor input {name!r}; it has {', '.join(map(repr, mod.inputs))}", option, name
-    )
+def _check_options(others: Mapping[str, object], **by_name: object) -> None:
+    if refused := [name for name, value in others.items() if name not in _WITHOUT_EFFECT and value is not None]:
+        raise UsageError(f"a .span file has no option {refused[0]!r}")
+    for option, value in by_name.items():
+        if not isinstance(value, Mapping | None):
+            raise UsageError(f"{option} must be a dict by name, not {value!r}")
+
+
+def _check_names(mod: Module, **options: Mapping[str, object] | None) -> None:
+    for option, names in options.items():
+        for name in names or ():
+            if _real_name(mod, name) not in mod.inputs:
+                known = ", ".join(map(repr, mod.inputs))
+                raise OptionError(f"the module has no tensor input {name!r}; it has {known}", option, name)
 
 
 def _check_dtypes(mod: Module, dtypes: Mapping[str, DTypeLike]) -> None:

@@ -101,10 +101,7 @@ class _Decoder:
         operands: list[Any] = [_entry(self._exprs, number) for number in record.get("operands", ())]
         match record["kind"], operands:
             case "call", _:
-                if record["op"] not in all_ops():
-                    raise _UnknownOp(record["op"], span)
-                attrs = {key: decode_value(value) for key, value in record.get("attrs", {}).items()}
-                return Call(record["op"], operands, attrs, span)
+                return _call(record, operands, span)
             case "constant", []:
                 return Constant(_entry(self._tensors, record["tensor"]), span, name=name)
             case "var", []:
@@ -132,6 +129,13 @@ class _Decoder:
         if known is not None and not (is_small(type_) and _checked(type_, TensorType).shape == known.shape):
             raise ValueError(f"the known value of {name!r} does not have its type")
         return Var(name, type_, span, known=known)
+
+
+def _call(record: Any, operands: Sequence[Expr], span: Span | None) -> Call:
+    if record["op"] not in all_ops():
+        raise _UnknownOp(record["op"], span)
+    attrs = {key: decode_value(value) for key, value in record.get("attrs", {}).items()}
+    return Call(record["op"], operands, attrs, span)
 
 
 def _tensor(record: Any, data: memoryview) -> Array:

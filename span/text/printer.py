@@ -1,11 +1,13 @@
 """Prints a module one expression a line, each with its span as a comment."""
 
-from typing import Literal
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
 
 from span.errors import UsageError
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
+from span.ir.naming import prints_inline, unique_names
 from span.ir.visit import local_exprs
-from span.module import Module, State, prints_inline, unique_names
 from span.provenance.ropes import SpanTable
 from span.support.collector import collector_paused
 from span.text.comments import results_by_comments
@@ -19,6 +21,9 @@ from span.text.syntax import (
     format_span,
     format_tensor,
 )
+
+if TYPE_CHECKING:
+    from span.module import Module, State
 
 
 @collector_paused()

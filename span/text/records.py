@@ -1,12 +1,18 @@
 """The records that follow the functions in the full text, each a line."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from span.ir.attributes import freeze
 from span.ir.spans import Origin, Span
-from span.module import Module
 from span.provenance.implied import implied_results
 from span.provenance.ropes import SpanTable
 from span.support.quoting import quote
 from span.text.syntax import format_attribute, format_role
+
+if TYPE_CHECKING:
+    from span.module import Module
 
 
 def interface_records(mod: Module) -> list[str]:
