@@ -1,10 +1,13 @@
 """Real models and the ONNX node cases, imported, exported and run on onnxruntime. `-s` shows the figures."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import span
 from span.backends.executor import name_inputs
+from tests.support.known_failures import assert_known_failures
 from tests.support.matching import assert_matches, bound_for
 from tests.support.onnx_cases import node_cases
 from tests.support.shared_models import load_model, model_inputs, model_path, runnable
@@ -17,6 +20,66 @@ from tests.support.exporting import checked_export
 pytestmark = pytest.mark.conformance
 
 
+# For each reason, a part of the message and the cases that fail with it.
+_REFUSALS = {
+    # The import refuses these.
+    "only the other branch was imported": ["affine_grid_3d_align_corners_expanded"],
+    "disagree on the divisor": ["averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"],
+    # These ops have only a NumPy kernel.
+    "no operator for decode_image": [
+        f"image_decoder_decode_{kind}"
+        for kind in "jpeg_rgb jpeg_grayscale jpeg_bgr jpeg2k_rgb bmp_rgb png_rgb tiff_rgb webp_rgb pnm_rgb".split()
+    ],
+    "no operator for regex_full_match": ["regex_full_match_basic", "regex_full_match_email_domain"],
+    "no operator for string_split": [
+        f"string_split_{kind}"
+        for kind in "basic maxsplit consecutive_delimiters empty_string_delimiter no_delimiter empty_tensor".split()
+    ],
+    "no operator for change_case": ["strnormalizer_export_monday_insensintive_upper_twodim"],
+    # onnxruntime has no kernel for these types.
+    "no Pad for string": [
+        f"strnormalizer_export_monday_{kind}"
+        for kind in ("casesensintive_nochangecase", "casesensintive_lower", "casesensintive_upper", "empty_output")
+    ],
+    "no TopK for uint64": ["top_k_uint64"],
+    "implementation for BitCast": ["cast_e8m0_FLOAT_to_FLOAT8E8M0", "cast_e8m0_FLOAT16_to_FLOAT8E8M0"],
+    "implementation for Cast": [
+        *("dequantizelinear_float4e2m1", "quantizelinear_float4e2m1"),
+        *(
+            form.format(types)
+            for form in ("cast_{}", "castlike_{}", "castlike_{}_expanded")
+            for types in (
+                "FLOAT4E2M1_to_FLOAT",
+                "FLOAT4E2M1_to_FLOAT16",
+                "FLOAT_to_FLOAT4E2M1",
+                "FLOAT16_to_FLOAT4E2M1",
+            )
+        ),
+    ],
+}
+# These cases ask for a relative precision near zero, which onnxruntime's kernels lack. They must still be right
+# to a millionth of their largest value, or of 1.
+_NEAR_ZERO = "is off only near zero"
+_IMPRECISE = [
+    *(f"dft{kind}{opset}" for kind in ("", "_axis", "_inverse", "_rfft", "_irfft") for opset in ("", "_opset19")),
+    *("stft", "stft_with_window", "geglu_tanh", "geglu_tanh_expanded"),
+    *(f"logsoftmax_small_log_probability_float{bits}_axis_{axis}" for bits in (32, 64) for axis in (0, 1, -1)),
+    *(
+        f"sce_small_loss_float{bits}_{reduction}{form}"
+        for bits in (32, 64)
+        for reduction in ("none", "sum", "mean")
+        for form in ("", "_expanded")
+    ),
+]
+KNOWN_CASES = {f"test_{name}": part for part, names in {**_REFUSALS, _NEAR_ZERO: _IMPRECISE}.items() for name in names}
+KNOWN_MODELS = {
+    # Its outputs on noise are all below 1e-8, which onnxruntime's Sigmoid does not resolve.
+    "tflite/selfie_segmentation_fp16.tflite": _NEAR_ZERO,
+    # A step's difference reorders boxes of nearly equal score.
+    "tflite/ssd_mobilenet_v1_uint8.tflite": "off by",
+}
+
+
 def failures_among(items, check):
     """The reason for each item that is refused or does not match. Any other error is a fault of ours."""
     failures = {}
@@ -24,9 +87,23 @@ def failures_among(items, check):
         try:
             check(item)
         except (span.SpanError, AssertionError) as error:
-            failures[item] = " ".join(str(error).split())[:200]
-    print(f"\n{len(items) - len(failures)} of {len(items)} match", *map(": ".join, failures.items()), sep="\n  ")
+            failures[item] = " ".join(str(error).split())[:300]
+    print(f"\n{len(items) - len(failures)} of {len(items)} match")
     return failures
+
+
+@contextlib.contextmanager
+def telling_imprecision(outputs, expected):
+    """Gives a mismatch a message of its own if it is no more than rounding of the largest value."""
+    try:
+        yield
+    except AssertionError as error:
+        for actual, wanted in zip(outputs, expected, strict=True):
+            if not isinstance(wanted, np.ndarray) or wanted.dtype.kind != "f":
+                raise
+            if actual.shape != wanted.shape or not np.allclose(actual, wanted, 0, 1e-6 * np.abs(wanted).max(initial=1)):
+                raise
+        raise AssertionError(f"it {_NEAR_ZERO}") from error
 
 
 def check_model(file):
@@ -44,7 +121,8 @@ def check_model(file):
         expected = [
             theirs if isinstance(theirs, np.ndarray) else ours for theirs, ours in zip(source, expected, strict=True)
         ]
-    assert_matches(outputs[: len(mod.outputs)], expected, bound_for(mod, in_qdq_form=True))
+    with telling_imprecision(outputs := outputs[: len(mod.outputs)], expected):
+        assert_matches(outputs, expected, bound_for(mod, in_qdq_form=True))
 
 
 def check_case(name):
@@ -55,14 +133,13 @@ def check_case(name):
     if case.random:
         assert [(x.shape, x.dtype) for x in outputs] == [(x.shape, x.dtype) for x in case.expected]
     else:
-        case.check(outputs)
+        with telling_imprecision(outputs, case.expected):
+            case.check(outputs)
 
 
 def test_real_models():
-    files = runnable()
-    failures = failures_among(files, check_model)
-    assert len(failures) <= 0.1 * len(files), failures
+    assert_known_failures(failures_among(runnable(), check_model), KNOWN_MODELS, runnable())
 
 
 def test_node_cases():
-    assert len(failures_among(node_cases(), check_case)) <= 0.1 * len(node_cases())
+    assert_known_failures(failures_among(node_cases(), check_case), KNOWN_CASES, node_cases())

@@ -97,7 +97,7 @@ def test_write_the_support_table():
         lines.append(f"| `{name}` | {how} | {f'{passed} of {passed + failed}' if passed + failed else ''} |")
     PAGE.parent.mkdir(exist_ok=True)
     PAGE.write_text("\n".join(lines) + "\n")
-    assert len(failing) <= 0.05 * len(cases)
+    assert "Unexplained." not in failing.values()
 
 
 def _has_body(schema):
