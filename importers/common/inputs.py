@@ -22,7 +22,7 @@ class Inputs:
         self._options = options
         self.variables: dict[str, Var] = {}
         self.aliases: dict[str, str] = {}
-        self._names: list[str] = []
+        self._names: dict[str, None] = {}
         self._symbols = {dim for shape in options.shape.values() for dim in _listed(shape) if isinstance(dim, str)}
 
     def tensor(
@@ -68,7 +68,7 @@ class Inputs:
     def _declare(self, name: str, aliases: Sequence[str]) -> None:
         if name in self._names:
             raise InputError(f"the model has two inputs named {name!r}")
-        self._names.append(name)
+        self._names[name] = None
         self.aliases.update((alias, name) for alias in aliases if alias != name)
 
     def _fresh_symbol(self, input_name: str, axis: int) -> Dim:
