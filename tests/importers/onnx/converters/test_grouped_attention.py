@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -97,3 +99,25 @@ def test_what_is_refused():
     check_refused("no outputs", GQA, *operands, **HEADS)
     check_refused("quantised cache", GQA, *operands, outputs=3, k_quant_type="PER_TENSOR", **HEADS)
     check_refused("query_seqlens", GQA, *operands, *[None] * 7, np.int32([2]), outputs=3, **HEADS)
+
+
+@pytest.mark.parametrize(
+    ("length", "totals"), [(2, [2]), (8, [8]), (1, [7, 2]), (2, [7]), (3, [9]), (5, [12]), (8, [10])], ids=str
+)
+@pytest.mark.parametrize("biased", [False, True])
+def test_a_cache_that_slides_with_the_window(length, totals, biased):
+    operands = grouped(len(totals), length, 6, np.array(totals) - 1, max(totals))[:7]
+    operands += sample(12, 8), sample(12, 8, seed=1), None, sample(1, 4, length, max(totals)) if biased else None
+
+    def clear_unused(caches, tokens, fill):
+        """By the schema's formula, for 6 rows and a window of 3."""
+        for cache in caches:
+            for rows, count in zip(cache, tokens, strict=True):
+                rows[:, count if count <= 6 else count - 4 * math.ceil((count - 6) / 4) :] = fill
+
+    clear_unused(operands[3:5], [total - length for total in totals], np.nan)
+    attrs = {"sliding_window_cache": 1, "local_window_size": 3, "do_rotary": 1, "outputs": 3, **HEADS}
+    expected = run_in_onnxruntime(*node_model(GQA, *operands, **attrs))
+    # The kernel leaves whatever was in memory there.
+    clear_unused(expected[1:], totals, 0)
+    check_node(GQA, *operands, expected=expected, **attrs)
