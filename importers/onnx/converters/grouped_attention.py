@@ -183,7 +183,9 @@ def _whole(step: _Step, past: list[Expr], new: list[Expr], bias: Expr | None) ->
     return _Keys(key, value, ops.iota(count), bias and fit_length(bias, 3, count), [key, value])
 
 
-def _windowed(step: _Step, past: list[Expr], new: list[Expr], bias: Expr | None, window: int, builder: Builder) -> _Keys:
+def _windowed(
+    step: _Step, past: list[Expr], new: list[Expr], bias: Expr | None, window: int, builder: Builder
+) -> _Keys:
     if not past or window < 1:
         raise ValueError("sliding_window_cache needs a cache and a local_window_size")
     builder.require(

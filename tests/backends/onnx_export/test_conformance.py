@@ -28,12 +28,29 @@ _REFUSALS = {
     # These ops have only a NumPy kernel.
     "no operator for decode_image": [
         f"image_decoder_decode_{kind}"
-        for kind in "jpeg_rgb jpeg_grayscale jpeg_bgr jpeg2k_rgb bmp_rgb png_rgb tiff_rgb webp_rgb pnm_rgb".split()
+        for kind in [
+            "jpeg_rgb",
+            "jpeg_grayscale",
+            "jpeg_bgr",
+            "jpeg2k_rgb",
+            "bmp_rgb",
+            "png_rgb",
+            "tiff_rgb",
+            "webp_rgb",
+            "pnm_rgb",
+        ]
     ],
     "no operator for regex_full_match": ["regex_full_match_basic", "regex_full_match_email_domain"],
     "no operator for string_split": [
         f"string_split_{kind}"
-        for kind in "basic maxsplit consecutive_delimiters empty_string_delimiter no_delimiter empty_tensor".split()
+        for kind in [
+            "basic",
+            "maxsplit",
+            "consecutive_delimiters",
+            "empty_string_delimiter",
+            "no_delimiter",
+            "empty_tensor",
+        ]
     ],
     "no operator for change_case": ["strnormalizer_export_monday_insensintive_upper_twodim"],
     # onnxruntime has no kernel for these types.
