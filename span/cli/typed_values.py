@@ -43,7 +43,7 @@ def parse_shape(text: str) -> list[DimLike]:
         word = word.strip(_QUOTES)
         if word.lower() in _UNKNOWN_SPELLINGS:
             shape.append(None)
-        elif word.isascii() and word.isdigit():
+        elif re.fullmatch("[0-9]{1,99}", word):
             shape.append(int(word))
         elif word.isidentifier():
             shape.append(word)

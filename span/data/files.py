@@ -1,6 +1,7 @@
 """Reading the files that hold inputs. No model is needed yet, and nothing is unpickled."""
 
 import io
+import os
 import tokenize
 import zipfile
 import zlib
@@ -29,7 +30,7 @@ _BAD_ARCHIVE = (NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.erro
 def read_file(path: Path) -> Contents:
     """An array, the arrays of a .npz by name, a picture or a sound. The content says which, not the name."""
     try:
-        with path.expanduser().open("rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             return _contents(file if file.seekable() else io.BytesIO(file.read()), path.suffix.lower())
     except OSError as error:
         raise InputError(f"cannot open {printable(str(path))}: {error.strerror or error}") from error

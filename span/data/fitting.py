@@ -60,7 +60,7 @@ def _literal(given: Any, dtype: DType) -> Any:
         array = np.asarray(given)
     except ValueError as error:
         raise InputError("its rows differ in length, so it is not an array") from error
-    return _with_dtype(array, dtype, None)[0] if array.dtype.kind in "biufc" else array
+    return _with_dtype(array, dtype, None)[0] if array.dtype.kind in "biufcS" else array
 
 
 def _with_dtype(array: Array, dtype: DType, encoding: Quantization | None) -> tuple[Array, list[str]]:

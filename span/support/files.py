@@ -39,9 +39,9 @@ def read_head(path: Path) -> bytes:
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole. Mappings of the old file stay valid."""
     final = Path(os.path.realpath(path))
-    draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = final.parent / f".{uuid.uuid4().hex}.tmp"
     # A device or a pipe is written to, never replaced.
-    in_place = final.exists() and not final.is_file()
+    in_place = os.path.exists(final) and not os.path.isfile(final)
     try:
         with open(final if in_place else draft, "wb") as file:
             yield file

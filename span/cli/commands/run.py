@@ -1,5 +1,6 @@
 """`span run`."""
 
+import io
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -106,15 +107,18 @@ def _save(outputs: Mapping[str, Array], path: Path) -> None:
     if alone and len(outputs) != 1:
         raise UsageError(f"a .npy file holds one array, but the model has {counted(len(outputs), 'output')}; use .npz")
     plain = {name: _storable(array) for name, array in outputs.items()}
-    with atomic_write(path) as file:
-        if alone:
-            np.lib.format.write_array(file, next(iter(plain.values())), allow_pickle=False)
-            return
+    # A zip file is written with seeks, which a device does not honour.
+    content = io.BytesIO()
+    if alone:
+        np.lib.format.write_array(content, next(iter(plain.values())), allow_pickle=False)
+    else:
         # Written by hand, since savez would take an output named "file" for its own argument.
-        with zipfile.ZipFile(file, "w") as archive:
+        with zipfile.ZipFile(content, "w") as archive:
             for name, array in plain.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                     np.lib.format.write_array(entry, array, allow_pickle=False)
+    with atomic_write(path) as file:
+        file.write(content.getbuffer())
 
 
 def _storable(array: Array) -> Array:

@@ -6,9 +6,11 @@ that means nothing, as a NaN does that is cast to an integer, and then spoils wh
 """
 
 import enum
+import functools
+import operator
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,42 +45,72 @@ class Taint:
     mask: Array | None
 
     def hidden(self, mask: Array | None) -> "Taint":
-        return (
-            self
-            if mask is self.mask and self.nature is Nature.HIDDEN
-            else replace(self, nature=Nature.HIDDEN, mask=mask)
-        )
+        return replace(self, nature=Nature.HIDDEN, mask=mask)
+
+
+@dataclass
+class _Held:
+    """An array's taints. Those without a mask can be many and pass everywhere alike, so each is a bit of `whole`."""
+
+    array: weakref.ref[Array]
+    masked: dict[Hashable, Taint] = field(default_factory=dict)
+    whole: int = 0
 
 
 class Taints:
     """The taints of the arrays that are alive. An array keeps its own through tuples, branches and loops."""
 
     def __init__(self) -> None:
-        self._of: dict[int, tuple[weakref.ref[Array], dict[Hashable, Taint]]] = {}
+        self._held: dict[int, _Held] = {}
+        self._bits: dict[Hashable, tuple[int, Taint]] = {}
+
+    def is_tainted(self, value: Value) -> bool:
+        return bool(self._entries(value))
 
     def of(self, value: Value) -> list[Taint]:
-        entries = (self._of.get(id(array)) for array in arrays_in(value)) if self._of else ()
-        return [taint for entry in entries if entry for taint in entry[1].values()]
+        whole = self._whole(value)
+        return self._masked(value) + [taint for bit, taint in (self._bits.values() if whole else ()) if whole & bit]
 
-    def add(self, array: Array, taints: Iterable[Taint]) -> None:
+    def add(self, array: Array, taints: Iterable[Taint], whole: int = 0) -> None:
+        masked = []
         for taint in taints:
-            if not array.size or (taint.mask is not None and not taint.mask.any()):
-                continue
-            if (key := id(array)) not in self._of:
-                self._of[key] = weakref.ref(array, lambda _, key=key: self._of.pop(key, None)), {}  # type: ignore[misc]
-            held = self._of[key][1]
-            held[taint.key, taint.nature] = _merged(held.get((taint.key, taint.nature), taint), taint)
+            if taint.mask is None:
+                whole |= self._bits.setdefault(taint.key, (1 << len(self._bits), taint))[0]
+            elif taint.mask.any():
+                masked.append(taint)
+        if not array.size or not (masked or whole):
+            return
+        if (key := id(array)) not in self._held:
+            self._held[key] = _Held(weakref.ref(array, lambda _: self._held.pop(key, None)))
+        held = self._held[key]
+        held.whole |= whole
+        for taint in masked:
+            held.masked[taint.key, taint.nature] = _merged(held.masked.get((taint.key, taint.nature), taint), taint)
 
     def pass_on(self, call: Call, operands: Sequence[Value], value: Value) -> None:
         """Taint what is left of the operands' trouble in a call's result."""
-        tainted = [(at, taint) for at, operand in enumerate(operands) for taint in self.of(operand)]
-        if not tainted or call.op.shape_value is not None or call.op.name in _TESTS:
+        if not self.is_tainted(operands) or call.op.shape_value is not None or call.op.name in _TESTS:
             return
+        tainted = [(at, taint) for at, operand in enumerate(operands) for taint in self._masked(operand)]
+        whole = self._whole(operands)
+        if call.op.name == "where":
+            condition, chosen, other = operands
+            used = [chosen] * bool(condition.any()) + [other] * (not condition.all())
+            whole = self._whole(used) | self._whole(condition) & ~self._whole((chosen, other))
         given = {id(array) for array in arrays_in(operands)}
         for index, result in enumerate(arrays_in(value)):
             if id(result) not in given:
                 step = _Step(call, operands, result, index, tainted)
-                self.add(result, [passed for at, taint in tainted for passed in step.passed(at, taint)])
+                self.add(result, [passed for at, taint in tainted for passed in step.passed(at, taint)], whole)
+
+    def _entries(self, value: Value) -> list[_Held]:
+        return [self._held[id(array)] for array in arrays_in(value) if id(array) in self._held] if self._held else []
+
+    def _masked(self, value: Value) -> list[Taint]:
+        return [taint for held in self._entries(value) for taint in held.masked.values()]
+
+    def _whole(self, value: Value) -> int:
+        return functools.reduce(operator.or_, (held.whole for held in self._entries(value)), 0)
 
 
 class _Step:

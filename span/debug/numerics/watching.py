@@ -47,7 +47,7 @@ class Watcher:
             body = self._mod.main.body
             for expr, value in zip(body.fields, result, strict=True) if isinstance(body, Tuple) else [(body, result)]:
                 # No call has looked at a constant that is handed straight to an output.
-                if isinstance(expr, Constant) or (not self._taints.of(value) and _has_non_finite(value)):
+                if isinstance(expr, Constant) or (not self._taints.is_tainted(value) and _has_non_finite(value)):
                     self._check_whole(expr, value, "the output")
             self._reach(result)
         reached = sorted(self._reached.values(), key=lambda taint: taint.order)
@@ -95,7 +95,7 @@ class Watcher:
             self._reach(value)
 
     def _find_non_finite(self, call: Call, operands: Sequence[Value], value: Value, result: Range) -> None:
-        tainted = [array for array in arrays_in(operands) if has_floats(array) and self._taints.of(array)]
+        tainted = [array for array in arrays_in(operands) if has_floats(array) and self._taints.is_tainted(array)]
         for trouble, message in _non_finite(result):
             test = _TESTS[trouble]
             inherited = [mask for mask in map(test, tainted) if mask.any()]
