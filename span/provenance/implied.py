@@ -41,7 +41,7 @@ def implied_results(
 def _parts_by_place(main: Function, intermediates: Collection[int]) -> set[int]:
     exprs = walk([main])
     tagged = [(expr, expr.span) for expr in exprs if expr.span is not None]
-    parts = {span.id for expr, span in tagged if span.id in intermediates and _can_move(expr)}
+    parts = _marked(tagged, intermediates)
     whole = {span.id for _, span in tagged} - parts
     inner = inner_values(exprs, lambda expr: expr.span and expr.span.node)
     inputs = set(main.params)
@@ -54,6 +54,12 @@ def _parts_by_place(main: Function, intermediates: Collection[int]) -> set[int]:
 def _can_move(expr: Expr) -> bool:
     """Old files also mark the inputs, checks and control flow that a pass only rebuilt."""
     return isinstance(expr, Call) and expr.op.name != "after"
+
+
+def _marked(tagged: Sequence[tuple[Expr, Span]], intermediates: Collection[int]) -> set[int]:
+    """The ids of the marked calls' spans, and of their fields', which moved with them."""
+    marked = {expr for expr, span in tagged if span.id in intermediates and _can_move(expr)}
+    return {span.id for e, span in tagged if (e.tuple_value if isinstance(e, TupleGetItem) else e) in marked}
 
 
 def _is_step(expr: Expr, span: Span, inner: Collection[Expr], whole: Collection[int]) -> bool:

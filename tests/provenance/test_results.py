@@ -18,6 +18,7 @@ FIXTURES = Path(__file__).parents[1] / "storage" / "fixtures"
 RESULTS = {
     "legalized": {"norm": "add"},
     "moved": {"first": "exp", "last": "tanh"},
+    "moved_split": {"first": "exp", "last": "tanh"},
     "promoted": {"scaled": "exp", "last": "tanh"},
     "projected": {"first": "exp", "halves": "split TupleGetItem TupleGetItem", "last": "add"},
     "looped": {"loop": "While TupleGetItem"},

@@ -21,6 +21,11 @@ def moved():
     return span.optimize(module(node("last", ops.tanh(node("back", active.mT)))))
 
 
+def moved_split():
+    halves = node("halves", ops.split(node("there", node("first", ops.exp(tensor("x", 4, 3))).mT), 2, axis=1))
+    return span.optimize(module(node("last", ops.tanh(node("back", node("sum", halves[0] + halves[1]).mT)))))
+
+
 def promoted():
     """The result of `scaled` does nothing, so its first part takes its place."""
     return span.optimize(module(node("last", ops.tanh(node("scaled", ops.exp(tensor("x", 2)) * 1.0)))))
@@ -38,4 +43,4 @@ def looped():
     return span.optimize(module(node("loop", carried[1])))
 
 
-REWRITTEN = [legalized, moved, promoted, projected, looped]
+REWRITTEN = [legalized, moved, moved_split, promoted, projected, looped]

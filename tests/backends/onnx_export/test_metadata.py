@@ -3,7 +3,7 @@ import json
 import pytest
 
 from span import Frame, Origin, Span, UsageError
-from span.backends.onnx_export.metadata import SPAN_KEY, SUMMARY_KEY, SpanWriter, read_origins
+from span.backends.onnx_export.metadata import SPAN_KEY, SUMMARY_KEY, SpanWriter, read_origins, read_provenance
 
 # As release 0.1 writes it. Every later release must read this text.
 FIRST_FORMAT = (
@@ -76,3 +76,11 @@ def test_a_shortened_library_file_never_becomes_the_location():
 def test_an_unknown_choice_of_paths():
     with pytest.raises(UsageError, match="relative"):
         SpanWriter("short")
+
+
+@pytest.mark.parametrize(
+    ("record", "is_result"),
+    [({"name": "fc"}, True), ({"name": "fc_PART_0"}, False), ({"name": "fc", "part": True}, False)],
+)
+def test_a_part_is_told_by_its_flag_or_in_the_first_format_by_its_name(record, is_result):
+    assert read_provenance({SPAN_KEY: json.dumps({**record, "origins": [{"node": "fc"}]})})[1] == is_result
