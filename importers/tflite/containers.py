@@ -6,22 +6,26 @@ from typing import Any
 
 from importers.common.flatbuffer import Bytes
 from span.errors import InvalidModelError, UsageError
+from span.support.bundles import TFLITE_IDENTIFIER, choose_member, is_archive
 from span.support.files import read_bytes
+from span.support.quoting import printable
 
-IDENTIFIER = b"TFL3"
 
-
-def contents_of(model: Any, mapped: bool) -> Bytes:
+def open_model(model: Any, signature: str | None, *, mapped: bool) -> tuple[Bytes, str | None]:
+    """The model's bytes, and what is left of `signature` once it has picked a bundle's member."""
     if isinstance(model, str | os.PathLike):
-        source = Bytes(read_bytes(model, mapped=mapped), Path(model).name)
+        data, title = read_bytes(model, mapped=mapped), Path(model).name
     elif type(model).__name__ == "Model" and hasattr(model, "_tab"):
         # Any generated reader of the schema will do. It says what the bytes are, so they need no identifier.
-        return Bytes(_unchanging(model._tab.Bytes), "the model")
+        return Bytes(_unchanging(model._tab.Bytes), "the model"), signature
     else:
-        source = Bytes(_unchanging(model), "the model")
-    if source.view[4:8] != IDENTIFIER:
-        raise InvalidModelError(f"{source.title} is not a TFLite model; span.load opens any format")
-    return source
+        data, title = _unchanging(model), "the model"
+    if is_archive(data):
+        member = choose_member(data, title, signature)
+        return Bytes(member.data, f"{printable(member.name)} in {title}"), member.signature
+    if data[4:8] != TFLITE_IDENTIFIER:
+        raise InvalidModelError(f"{title} is not a TFLite model; span.load opens any format")
+    return Bytes(data, title), signature
 
 
 def _unchanging(data: Any) -> memoryview:

@@ -1,15 +1,15 @@
-"""TFLite files, for `span.load`."""
+"""TFLite files and MediaPipe's bundles of them, for `span.load`."""
 
 import re
 from pathlib import Path
 from typing import Any
 
-from importers.tflite.containers import IDENTIFIER
 from span.analysis.nodes import all_origins
 from span.boundary.format import SHARED_OPTIONS, Format, Source, SourceNames, Spelling, comes_from
 from span.boundary.recording import Session
 from span.ir.visit import local_exprs
 from span.module import Module
+from span.support.bundles import TFLITE_IDENTIFIER, is_bundle
 
 _NODE_NAME = re.compile(r"location: (\d+), output_name: (.*)", re.DOTALL)
 
@@ -28,7 +28,7 @@ def _reference(source: Source) -> Session:
 
 def _recognizes(model: object) -> bool:
     if isinstance(model, bytes | bytearray | memoryview):
-        return bytes(model[4:8]) == IDENTIFIER
+        return bytes(model[4:8]) == TFLITE_IDENTIFIER
     return comes_from(model, "tflite")
 
 
@@ -48,7 +48,7 @@ def _names(mod: Module, path: Path | None) -> SourceNames:
 
 FORMAT = Format(
     "tflite",
-    lambda path, head: head[4:8] == IDENTIFIER,
+    lambda path, head: head[4:8] == TFLITE_IDENTIFIER or is_bundle(path, head),
     _load,
     options=SHARED_OPTIONS | {"outputs", "signature", "kernels"},
     recognizes=_recognizes,

@@ -12,7 +12,7 @@ from importers.tflite.history import History
 from importers.tflite.model import Model, Operator, Subgraph, Tensor
 from importers.tflite.nodes import Node, encoding_of
 from importers.tflite.options import custom_options
-from importers.tflite.resources import Resources
+from importers.tflite.resources import Resources, state_shape
 from importers.tflite.tensor_data import PACKED_BITS, dtype_of, stored_values
 from span.errors import ConversionError, InvalidModelError, counted
 from span.ir.expr import Expr
@@ -23,7 +23,6 @@ _DEEPEST_NESTING = 24
 # Calls are inlined and loop bodies may be converted again, so an operator is met more than once.
 _MOST_VISITS_EACH = 64
 _MOST_VISITS_BESIDES = 50_000
-_MOST_STATE_ELEMENTS = 2**28
 
 
 class Conversion:
@@ -102,6 +101,8 @@ class Conversion:
 
     def _value(self, tensor: Tensor, values: dict[Tensor, Any]) -> Any:
         if tensor in values:
+            if values[tensor] is None:
+                raise Unsupported(f"the result {tensor.label!r} of an earlier operator is not supported")
             return values[tensor]
         if tensor.is_variable:
             return self.builder.read_state(self._state_name(tensor))
@@ -113,12 +114,11 @@ class Conversion:
 
     def _state_name(self, tensor: Tensor) -> str:
         if tensor not in self._state_names:
-            if np.prod(tensor.shape, dtype=float) > _MOST_STATE_ELEMENTS or min(tensor.shape, default=0) < 0:
-                raise Unsupported(f"the state {tensor.label!r} cannot have the shape {tensor.shape}")
+            shape = state_shape(tensor.label, tensor.shape)
             name = self._state_names[tensor] = self.resources.fresh_name(tensor.label)
             # The interpreter starts int8 state at its zero point, and all other state at 0.
             start = encoding_of(tensor)[1] if tensor.type_name == "int8" and tensor.quantization else 0
-            self.builder.declare_state(name, np.full(tensor.shape, start, dtype_of(tensor)))
+            self.builder.declare_state(name, np.full(shape, start, dtype_of(tensor)))
         return self._state_names[tensor]
 
     def _needed(self, graph: Subgraph, outputs: Sequence[Tensor]) -> list[Operator]:
@@ -132,15 +132,18 @@ class Conversion:
     def _touches_state(self, operator: Operator) -> bool:
         if not self._has_state:
             return False
-        return any(map(_is_state, (*operator.inputs, *operator.outputs))) or bool(_subgraph_indices(operator))
+        return _has_own_state(operator) or bool(_subgraph_indices(operator))
 
     @functools.cached_property
     def _has_state(self) -> bool:
-        return any(_is_state(tensor) for graph in self.model.subgraphs for tensor in graph.tensors)
+        return any(_has_own_state(operator) for graph in self.model.subgraphs for operator in graph.operators)
 
 
-def _is_state(tensor: Tensor | None) -> bool:
-    return tensor is not None and (tensor.is_variable or tensor.type_name == "resource")
+def _has_own_state(operator: Operator) -> bool:
+    tensors = filter(None, (*operator.inputs, *operator.outputs))
+    return operator.op_type == "odml.update_kv_cache" or any(
+        t.is_variable or t.type_name == "resource" for t in tensors
+    )
 
 
 def _subgraph_indices(operator: Operator) -> list[int]:

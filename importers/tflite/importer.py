@@ -9,7 +9,7 @@ from importers.common.builder import Builder
 from importers.common.driver import Outputs, import_model
 from importers.common.nodes import Unsupported
 from importers.common.options import CustomConverter, DTypes, ImportOptions, Shapes, SharedKeywords
-from importers.tflite.containers import contents_of
+from importers.tflite.containers import open_model
 from importers.tflite.converters import CONVERTERS
 from importers.tflite.graphs import Conversion
 from importers.tflite.history import History
@@ -36,16 +36,18 @@ def from_tflite(
     custom_convert_map: Mapping[str, CustomConverter] | None = None,
     **options: Unpack[SharedKeywords],
 ) -> tuple[Module, dict[str, Array]]:
-    """Import a `tflite.Model`, the bytes of a .tflite file, or its path. Returns the module and its weights.
+    """Import a `tflite.Model`, or a .tflite or .task file's bytes or path. Returns the module and its weights.
 
     `shape_dict` resizes inputs, by tensor name or signature key. `dtype_dict` may only repeat what the
     file says. `outputs` names the tensors to compute, which may be inner ones. `kernels` says whose
     integer arithmetic to follow to the bit: LiteRT's reference kernels', or TFLite Micro's.
+    In a MediaPipe bundle, `signature` names the member.
     """
     if kernels not in get_args(Kernels):
         raise UsageError(f'kernels is "litert" or "micro", not {kernels!r}')
     settings = ImportOptions.of(shape=shape_dict, dtype=dtype_dict, custom_convert_map=custom_convert_map, **options)
-    parsed = Model(contents_of(model, settings.mmap))
+    source, signature = open_model(model, signature, mapped=settings.mmap)
+    parsed = Model(source)
     entry, title = choose_signature(parsed, signature), parsed.source.title
     results = entry.subgraph.outputs if not outputs else selected_tensors(entry, outputs)
     history = History(parsed, bytes(parsed.buffer(parsed.metadata.get("debug_metadata", 0))) if settings.spans else b"")

@@ -142,17 +142,17 @@ class Model:
         signature = table.numbers(7) or shape
         if len(signature) != len(shape) or len(shape) > _MOST_AXES or min(shape, default=0) < -1:
             raise self.source.damaged(f"the tensor {name!r} has the shape {shape[: _MOST_AXES + 1]}")
-        type_name = _TYPE_NAMES[code] if code < len(_TYPE_NAMES) else f"type {code}"
-        parameters = table.table(4) if "int" in type_name else None
+        element = type_name(code)
+        parameters = table.table(4) if "int" in element else None
         quantization, obstacle = self._quantization(parameters, name, shape) if parameters else (None, "")
-        if code >= len(_TYPE_NAMES) or type_name == "variant":
-            obstacle = f"holds elements of {type_name}"
+        if code >= len(_TYPE_NAMES) or element == "variant":
+            obstacle = f"holds elements of {element}"
         elif table.scalar(10, "I"):
             obstacle = "is stored in another file"
         return Tensor(
             index,
             name,
-            type_name,
+            element,
             shape,
             tuple([None if size < 0 else size for size in signature]),
             self.buffer(table.scalar(2, "I")),
@@ -201,6 +201,10 @@ class Model:
             for at in (0, 1)
         )
         return Signature(graph, inputs, outputs)
+
+
+def type_name(code: int) -> str:
+    return _TYPE_NAMES[code] if code < len(_TYPE_NAMES) else f"type {code}"
 
 
 def _operator_code(table: Table) -> tuple[str, bool]:

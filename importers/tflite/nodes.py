@@ -88,13 +88,12 @@ class Node(SourceNode):
             return None
 
     def why_unsupported(self) -> str:
+        if self.op_type == "STABLEHLO_CUSTOM_CALL":
+            return f"it calls {self.attrs.get('call_target_name')!r}, whose code is not in the file"
         if not self.operator.is_custom:
             return "it is newer than the schema that Modelspan knows" if self.op_type.startswith("BUILTIN_") else ""
         if self.op_type.startswith("Flex"):
-            return (
-                f"this is TensorFlow's own {self.op_type.removeprefix('Flex')}, which only the Flex delegate runs; "
-                "import the TensorFlow model instead, or convert it without SELECT_TF_OPS"
-            )
+            return f"this is TensorFlow's own {self.op_type.removeprefix('Flex')}, which has no converter there either"
         if self.op_type == "edgetpu-custom-op":
             return "this is a program compiled for the Edge TPU; import the model that edgetpu_compiler was given"
         return ""

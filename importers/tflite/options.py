@@ -9,7 +9,7 @@ from typing import Any
 import tflite
 from flatbuffers import flexbuffers
 
-from importers.common.flatbuffer import Table
+from importers.common.flatbuffer import Bytes, Table
 
 _ENUM_OF_OPTION = {
     "fused_activation_function": tflite.ActivationFunctionType,
@@ -83,6 +83,14 @@ def custom_options(data: memoryview) -> dict[str, Any]:
         except _MALFORMED:
             pass
     return {"custom_options": bytes(data)} if data else {}
+
+
+def flex_node_def(data: bytes, source: Bytes) -> bytes:
+    """The second of the two strings that a Flex operator holds."""
+    try:
+        return bytes(flexbuffers.GetRoot(data).AsVector[1].AsStringBytes)
+    except _MALFORMED as error:
+        raise source.damaged("a Flex operator holds no NodeDef") from error
 
 
 def _decoded(item: Any, allowance: list[int]) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
@@ -10,8 +11,19 @@ import numpy as np
 from importers.common.builder import Builder
 from importers.common.nodes import Unsupported
 from importers.common.static import static
-from span.ir.dtypes import Array
+from span.ir.dims import Shape
+from span.ir.dtypes import Array, DType
 from span.ir.expr import Constant, Expr
+
+_MOST_STATE_ELEMENTS = 2**28
+
+
+def state_shape(name: str, shape: Shape) -> list[int]:
+    """The shape, if state of that shape may be allocated at import."""
+    sizes = [size for size in shape if isinstance(size, int) and size >= 0]
+    if len(sizes) != len(shape) or math.prod(sizes) > _MOST_STATE_ELEMENTS:
+        raise Unsupported(f"the state {name!r} cannot have the shape {shape}")
+    return sizes
 
 
 @dataclass(eq=False)
@@ -68,6 +80,12 @@ class Resources:
         if value is None:
             raise Unsupported(f"it reads the variable {variable.name!r}, which this signature has not given a value")
         return value
+
+    def read_or_zeros(self, variable: Variable, shape: Shape, dtype: DType) -> Expr:
+        """For state that a kernel keeps to itself, and that starts at zero."""
+        if variable.initial is None:
+            variable.initial = np.zeros(state_shape(variable.name, shape), dtype)
+        return self.read(variable)
 
     def assign(self, variable: Variable, value: Expr) -> None:
         if self._initializing:

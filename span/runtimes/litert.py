@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,24 +13,23 @@ from span.errors import NotRunnableError
 from span.ir.dtypes import Array
 from span.ir.values import Value
 from span.module import unique_names
+from span.support.bundles import choose_member, is_archive
 from span.support.extras import require
-from span.support.files import read_head
+from span.support.files import read_bytes
 from span.support.native_log import native_log_muted
+from span.support.quoting import printable
 
 
 def start(source: Source, *, timed: bool) -> Session:
     litert = require("ai_edge_litert.interpreter", "Running a model on LiteRT")
     if timed:
         raise NotRunnableError("LiteRT does not give its kernels' times to Python")
-    if source.path and read_head(source.path)[4:8] != b"TFL3":
-        raise NotRunnableError("LiteRT opens a single model, and this is a bundle")
-    model = getattr(getattr(source.model, "_tab", None), "Bytes", source.model)
+    given, signature = _model_and_signature(source)
     with warnings.catch_warnings(action="ignore"), native_log_muted():
-        given = {"model_path": os.fspath(model)} if source.path else {"model_content": bytes(model)}
         interpreter = litert.Interpreter(**given)
-        if any(op["op_name"].startswith("Flex") for op in interpreter._get_ops_details()):
-            raise NotRunnableError("it has Flex operators, whose delegate LiteRT's Python package does not include")
-    entry = _Entry(interpreter, source)
+        if registerers := kernels_for(op["op_name"] for op in interpreter._get_ops_details()):
+            interpreter = litert.InterpreterWithCustomOps(registerers, **given)
+    entry = _Entry(interpreter, source, signature)
 
     def run(inputs: Mapping[str, Value]) -> Recording:
         with native_log_muted():
@@ -39,15 +38,41 @@ def start(source: Source, *, timed: bool) -> Session:
     return run
 
 
+def _model_and_signature(source: Source) -> tuple[dict[str, Any], str | None]:
+    """How an interpreter is given the model, which may be a member of a bundle."""
+    model, signature = (
+        getattr(getattr(source.model, "_tab", None), "Bytes", source.model),
+        source.options.get("signature"),
+    )
+    data = read_bytes(source.path, mapped=True) if source.path else memoryview(model)
+    if is_archive(data):
+        member = choose_member(data, source.path.name if source.path else "the model", signature)
+        return {"model_content": bytes(member.data)}, member.signature
+    return {"model_path": os.fspath(model)} if source.path else {"model_content": bytes(model)}, signature
+
+
+def kernels_for(op_types: Iterable[str]) -> list[Any]:
+    """What registers the custom kernels that these operators need. Some are not in LiteRT's Python package at all."""
+    needed = set(op_types)
+    if absent := sorted(name for name in needed if name.startswith(("Flex", "TensorList"))):
+        raise NotRunnableError(
+            f"LiteRT's Python package has no kernel for {printable(', '.join(absent))}. Compare the file with the "
+            "model that it was converted from instead"
+        )
+    if any(name.startswith("odml.") for name in needed):
+        return [require("ai_edge_litert.pywrap_genai_ops", "Running odml operators").GenAIOpsRegisterer]
+    return []
+
+
 class _Entry:
     """The subgraph that was imported: that of the chosen signature, or else the first."""
 
-    def __init__(self, interpreter: Any, source: Source) -> None:
+    def __init__(self, interpreter: Any, source: Source, signature: str | None) -> None:
         self._interpreter = interpreter
         self._mod, self._constants = source.mod, source.options.get("constants", {})
         keys = list(interpreter.get_signature_list())
         default = "serving_default" if "serving_default" in keys else keys[0] if len(keys) == 1 else None
-        key = source.options.get("signature") or default
+        key = signature or default
         self._runner = interpreter.get_signature_runner(key) if key else None
         if self._runner:
             self._inputs, self._outputs = self._runner.get_input_details(), self._runner.get_output_details()

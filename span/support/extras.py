@@ -15,6 +15,7 @@ _EXTRA_OF_PACKAGE = {
     "PIL": "images",
     "onnxruntime": "onnxruntime",
     "ai_edge_litert": "litert",
+    "tflite_micro": "micro",
 }
 
 

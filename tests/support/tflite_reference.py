@@ -22,10 +22,11 @@ KERNELS = {
 class Reference:
     """An interpreter that takes a list of inputs, gives a list of outputs, and keeps its state between calls."""
 
-    def __init__(self, content, kernels="reference", keep_inner=False):
+    def __init__(self, content, kernels="reference", keep_inner=False, registerers=()):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self.interpreter = litert.Interpreter(
+            self.interpreter = litert.InterpreterWithCustomOps(
+                list(registerers),
                 model_content=content,
                 experimental_op_resolver_type=KERNELS[kernels],
                 experimental_preserve_all_tensors=keep_inner,

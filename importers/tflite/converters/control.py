@@ -1,6 +1,6 @@
 """Control flow, calls, resource variables and hash tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from importers.common.builder import Builder
@@ -12,8 +12,14 @@ from importers.tflite.converters.table import converter
 from importers.tflite.nodes import Node
 from importers.tflite.resources import HashTable, Variable
 from span import ops
+from span.ir.dtypes import INT64
 from span.ir.expr import Expr
 from span.ops.shapes import index_vector
+
+_RANDOM_COMPOSITES: dict[str | None, Callable[..., Expr]] = {
+    "odml.random_standard_normal": ops.random_normal,
+    "odml.random_uniform": ops.random_uniform,
+}
 
 
 def _tensors(values: Sequence[Any]) -> list[Expr]:
@@ -89,9 +95,11 @@ def while_(
     return arguments(loop(builder, condition, body, [initial[at] for at in carried]))
 
 
-@converter("STABLEHLO_COMPOSITE", ignored=["name", "version", "composite_attributes", "composite_attributes_format"])
-def composite(*arguments: Any, decomposition_subgraph_index: int, node: Node) -> list[Any]:
-    """The decomposition is the composite's definition; the rest is for kernels that know it by name."""
+@converter("STABLEHLO_COMPOSITE", ignored=["version", "composite_attributes", "composite_attributes_format"])
+def composite(*arguments: Any, name: str | None = None, decomposition_subgraph_index: int, node: Node) -> list[Any]:
+    """The decomposition is the composite's definition. Only that of random numbers is not: it holds one draw."""
+    if name in _RANDOM_COMPOSITES:
+        return [_RANDOM_COMPOSITES[name](ops.cast(arguments[0], INT64), dtype=node.dtype)]
     return node.graphs.call(decomposition_subgraph_index, arguments)
 
 

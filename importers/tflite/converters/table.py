@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from importers.common.converters import Converter, ConverterTable
 from importers.common.nodes import SourceNode, Unsupported
+from importers.tflite.converters import flex
 from importers.tflite.nodes import Node
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -16,6 +17,8 @@ quantized = ConverterTable()
 class _Converters(ConverterTable):
     def lookup(self, node: SourceNode) -> Converter:
         assert isinstance(node, Node)
+        if node.op_type.startswith(flex.PREFIX):
+            return flex.converters_for(node.op_type).lookup(node)
         known = node.op_type in self or node.op_type in quantized
         if known and node.op_type not in (quantized if node.is_quantized else self):
             raise Unsupported(f"only its {'float' if node.is_quantized else 'quantised'} form is supported")
@@ -24,6 +27,7 @@ class _Converters(ConverterTable):
 
 # For operators that have none.
 plain = CONVERTERS = _Converters()
+plain(*flex.LIST_OPERATORS)(flex.list_operator)
 
 
 def converter(*op_types: str, ignored: Collection[str] = ()) -> Callable[[_F], _F]:

@@ -169,15 +169,15 @@ def test_a_custom_converter_overrides_a_builtin_and_sees_its_options():
 
 def test_unsupported_operators_are_named_together():
     x = feed(X)
-    for op_type in ("FlexErf", "edgetpu-custom-op", "Mine", "Mine"):
+    for op_type in ("FlexPyFunc", "edgetpu-custom-op", "Mine", "Mine"):
         x = apply(op_type, x, custom=b"\1\2\3")
     model = model_object(apply("NEG", apply("SKIP_GRAM", x)))
     model.operatorCodes[-1].builtinCode = 999
     with pytest.raises(span.UnsupportedOpError) as raised:
         from_tflite(serialized(model))
-    kinds = ["FlexErf", "edgetpu-custom-op", "Mine", "Mine", "SKIP_GRAM", "BUILTIN_999"]
+    kinds = ["FlexPyFunc", "edgetpu-custom-op", "Mine", "Mine", "SKIP_GRAM", "BUILTIN_999"]
     assert [origin.op_type for origin in raised.value.nodes] == kinds
-    assert all(hint in str(raised.value) for hint in ("TensorFlow's own Erf", "Edge TPU", "newer than the schema"))
+    assert all(hint in str(raised.value) for hint in ("TensorFlow's own PyFunc", "Edge TPU", "newer than the schema"))
 
 
 def test_an_option_newer_than_the_schema_is_not_ignored():

@@ -310,3 +310,13 @@ def test_svdf(dtype, kept):
     bias = constant(np.int32([90, -800, 7000]), (kept[0] * time_scale, 0))
     options = {"out": Tensor("int8", (0.02, 5)), "fused_activation_function": "RELU", "rank": 2}
     check(apply("SVDF", x, *weights, bias, state((500, 24), dtype, kept), **options), calls=5)
+
+
+@conformance
+def test_compare_runs_micro_itself(tmp_path):
+    pytest.importorskip("tflite_micro")
+    result = dense()
+    result.shape = (4, 1)
+    (tmp_path / "m.tflite").write_bytes(build(result))
+    report = span.compare(tmp_path / "m.tflite", inputs=fed_values(result), kernels="micro", tolerance=0)
+    assert report.ok and "TFLite Micro" in str(report)
