@@ -1,6 +1,7 @@
 """The logic of the CUDA paths, without a GPU: torch's CUDA objects are stand-ins here."""
 
 import contextlib
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -131,6 +132,33 @@ def test_tf32_is_on_only_if_asked_for_and_then_restored(tf32):
         raise KeyError
     assert [setting.fp32_precision for setting in settings] == before
     assert torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.parametrize(("device", "library"), [("cpu", "mkldnn"), ("cuda", "cuda")])
+@pytest.mark.parametrize("tf32", [False, True])
+def test_settings_keep_what_they_inherit_and_what_is_their_own(device, library, tf32):
+    read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
+    levels = [("generic", "all"), (library, "all"), (library, "matmul")]
+
+    def behaviour():
+        """What each operator does now, and after each change above it. This leaves those levels unset."""
+        seen = [read(library, operator) for operator in ("matmul", "conv", "rnn")]
+        for level, value in itertools.product(levels[:2], ["ieee", "tf32", "none"]):
+            write(*level, value)
+            seen += [read(library, operator) for operator in ("matmul", "conv", "rnn")]
+        write(*levels[2], "none")
+        return seen
+
+    for values in itertools.product(["none", "ieee", "tf32"], repeat=3):
+        found = []
+        for run in (False, True):
+            for level, value in zip(levels, values, strict=True):
+                write(*level, value)
+            if run:
+                with full_precision(torch.device(device), tf32=tf32):
+                    assert (read(library, "matmul") == "tf32") == (tf32 and device == "cuda")
+            found.append(behaviour())
+        assert found[0] == found[1], values
 
 
 def test_no_gpu_is_a_clear_error(monkeypatch):
