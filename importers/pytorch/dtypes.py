@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from importers.common.nodes import Unsupported
+from importers.pytorch.memory.placement import Placement
 from span.errors import TypeCheckError
 from span.ir.dtypes import Array, DType, as_dtype, dtype_name
 
@@ -66,8 +67,10 @@ def _is_wrapper(tensor: Any) -> bool:
     return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
 
 
-def storage_key(tensor: Any) -> object:
-    """Equal for two tensors that are the same elements, as tied weights are."""
-    if _is_wrapper(tensor) or not tensor.numel() or str(tensor.layout) != "torch.strided":
-        return object()
-    return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()
+def placement_of(tensor: Any) -> Placement | None:
+    """Where a tensor's elements lie, if it has any of its own. Two storages can overlap, so this goes by address."""
+    if _is_wrapper(tensor) or tensor.is_quantized or not tensor.numel() or str(tensor.layout) != "torch.strided":
+        return None
+    memory = tensor.device, tensor.is_conj(), tensor.is_neg()
+    dtype, is_offset = dtype_named(tensor.dtype), tensor.storage_offset() > 0
+    return Placement(memory, tensor.data_ptr(), dtype, tuple(tensor.shape), tensor.stride(), is_offset)

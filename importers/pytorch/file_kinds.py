@@ -7,6 +7,10 @@ from typing import Literal
 
 FileKind = Literal["exported", "script", "mobile", "package", "pickle", "damaged"]
 
+# optimize_for_mobile packs weights into objects and operators of these libraries.
+MOBILE_NAMESPACES = ("prepacked::", "classes.xnnpack", "classes.metal", "classes.vulkan")
+BEFORE_MOBILE = "Give the model from before optimize_for_mobile, saved with torch.jit.save or torch.export.save"
+
 # torch.save from before 1.6 starts by pickling this magic number.
 _LEGACY_PICKLE = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 _FIRST_ENTRY = re.compile(rb"PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|data/|models/|archive_format|version)", re.DOTALL)

@@ -13,7 +13,7 @@ from importers.common.driver import Outputs, import_model
 from importers.common.nodes import Unsupported
 from importers.common.options import CustomConverter, ImportOptions, SharedKeywords
 from importers.common.stacks import warn_caller
-from importers.pytorch.evaluation.attributes import LaterValues
+from importers.pytorch.evaluation.attributes import KnownState
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.export.decompositions import TRACING, decompose, find_decomposition
 from importers.pytorch.export.graph import ExportNode, Program, UserInput
@@ -22,6 +22,7 @@ from importers.pytorch.files import HOW_TO_EXPORT, open_model
 from importers.pytorch.input_infos import InputInfo, with_input_infos
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import aten
+from importers.pytorch.values import RankIsAsked
 from span.errors import InputError, InvalidModelError, OptionError, UsageError
 from span.ir.dtypes import Array
 from span.module import Module
@@ -97,11 +98,15 @@ def _import(
     options: ImportOptions,
     title: str,
 ) -> _Imported:
-    later_values: LaterValues = {}
+    known = KnownState()
 
     def attempt(builder: Builder) -> Outputs:
         try:
-            return convert(Evaluator(builder, later_values, decompose))
+            return convert(Evaluator(builder, known, decompose))
+        except RankIsAsked:
+            known.tracks_placeholders = True
+            known.later_values.clear()
+            raise
         except Unsupported as reason:
             raise InvalidModelError(f"cannot import {title}: {reason}") from None
 

@@ -1,6 +1,7 @@
 """Running a PyTorch model in torch, with the results of its nodes exposed."""
 
 import copy
+import importlib.util
 import math
 import operator
 import warnings
@@ -14,6 +15,7 @@ from importers.pytorch.dtypes import to_array
 from importers.pytorch.export.graph import ExportNode, Graph, Program, Ref, UserInput, Weight
 from importers.pytorch.files import open_model
 from importers.pytorch.importer import read_exported
+from importers.pytorch.memory.placement import Placement, SharedMemory, overlapping_groups
 from span.boundary.format import Source
 from span.boundary.recording import Recording, Session
 from span.errors import UsageError
@@ -22,6 +24,13 @@ from span.ir.values import Value
 from span.support.extras import require
 
 _PURPOSE = "Comparing a PyTorch model with its framework"
+# The modules that register the operators of other libraries for which there are converters.
+_LIBRARIES = {
+    "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    "torchao": "torchao.quantization",
+    "torchvision": "torchvision",
+    "transformers": "transformers.integrations.moe",
+}
 _ON_NUMBERS: dict[str, Any] = {
     "min": min,
     "max": max,
@@ -155,9 +164,7 @@ class _ProgramRunner:
         self._program = program
         self._names = names
         weights = [item for item in program.inputs if isinstance(item, Weight)]
-        tied = {weight.key: weight for weight in weights}
-        tensors = {key: _tensor(torch, weight.read()) for key, weight in tied.items()}
-        self._weights = {weight.name: tensors[weight.key] for weight in weights}
+        self._weights = _weight_tensors(torch, weights)
         self.tensors: list[tuple[str, Value]] = []
 
     def run(self, given: Mapping[str, Any]) -> tuple[list[Value], list[tuple[str, Value]]]:
@@ -172,7 +179,9 @@ class _ProgramRunner:
         self.tensors = []
         results = self._graph(program.graph, list(map(value, program.inputs)))
         outputs = _leaves(self._torch, [result for at, result in enumerate(results) if at not in program.mutates])
-        self._weights.update((name, results[at]) for at, name in program.mutates.items() if name)
+        updates = [(name, results[at].clone()) for at, name in program.mutates.items() if name]
+        for name, update in updates:
+            self._weights[name].copy_(update)
         return outputs, self.tensors
 
     def _graph(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
@@ -208,8 +217,7 @@ class _ProgramRunner:
             return function(*arguments.values())
         if namespace == "higher_order":
             return self._higher_order(name, *arguments.values())
-        if (function := node.operator()) is None:
-            raise UsageError(f"torch does not know the operator {node.op_type}; import the library that registers it")
+        function = _operator(node)
         arguments.pop("layout", None)
         if "device" in arguments:
             arguments["device"] = self._torch.device("cpu")
@@ -238,6 +246,30 @@ class _ProgramRunner:
         # The rest only set a mode around their body, whose operands follow it.
         at = next(at for at, argument in enumerate(arguments) if isinstance(argument, Graph))
         return self._graph(arguments[at], arguments[at + 1 :])
+
+
+def _operator(node: ExportNode) -> Any:
+    library = _LIBRARIES.get(node.op_type.partition("::")[0])
+    if library and node.operator() is None and importlib.util.find_spec(library.partition(".")[0]):
+        importlib.import_module(library)
+    if (function := node.operator()) is None:
+        advice = f"install {library.partition('.')[0]}" if library else "import the library that registers it"
+        raise UsageError(f"torch does not know the operator {node.op_type}; {advice}")
+    return function
+
+
+def _weight_tensors(torch: Any, weights: Sequence[Weight]) -> dict[str, Any]:
+    """The weights by name, laid out as in the model, and in one memory wherever they overlap there."""
+    tensors = {weight.name: _tensor(torch, weight.read()) for weight in weights if weight.placement is None}
+    placed = {weight.placement: weight for weight in weights if weight.placement}
+    views: dict[Placement, Any] = {}
+    for group in overlapping_groups(placed):
+        for dtype in {placement.dtype for placement in group}:
+            alike = {at: (placed[at].name, placed[at].read()) for at in group if at.dtype == dtype}
+            memory = SharedMemory.under(alike)
+            whole = _tensor(torch, memory.initial)
+            views.update({at: whole.as_strided(at.shape, at.strides, memory.offset_of(at)) for at in alike})
+    return tensors | {weight.name: views[weight.placement] for weight in weights if weight.placement}
 
 
 def _tensor(torch: Any, value: Any) -> Any:

@@ -3,7 +3,8 @@
 A converter's first parameter takes the schema's first argument. The others have the schema's names
 and defaults, and their annotations say what they can take: an `Expr` gets numbers as constants, a
 `DType` gets TorchScript's codes as dtypes, and a plain `int` or `float` must be known at import.
-The keyword-only names `node` and `builder` get the source node and the driver.
+The keyword-only names `node` and `builder` get the source node and the driver. `aliasing`
+declares the memory that the results share; `importers.pytorch.memory.aliasing` lists the choices.
 """
 
 import functools
@@ -28,6 +29,8 @@ from span.ir.expr import Expr, const
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Coercion = Callable[[Any], Any]
+# A function is given the arguments by name, for an operator that is a view only for some.
+_Declaration = Aliasing | Callable[[Mapping[str, Any]], Aliasing | None] | None
 
 # These say where and how a tensor is stored, and nothing of its values.
 _ABOUT_STORAGE = frozenset(
@@ -44,9 +47,12 @@ class Updating:
 
 
 class AtenConverter(Converter):
-    def __init__(self, function: Callable[..., Any], aliasing: Aliasing | None, ignored: Collection[str]) -> None:
+    def __init__(self, function: Callable[..., Any], aliasing: _Declaration, ignored: Collection[str]) -> None:
         super().__init__(function, 0, {*_ABOUT_STORAGE, *ignored})
         self.aliasing = aliasing
+
+    def aliasing_of(self, arguments: Mapping[str, Any]) -> Aliasing | None:
+        return self.aliasing(arguments) if callable(self.aliasing) else self.aliasing
 
     @functools.cached_property
     def _coercions(self) -> dict[str, _Coercion]:
@@ -83,7 +89,7 @@ class AtenTable(ConverterTable):
         self._converters: dict[str, AtenConverter] = {}
 
     def __call__(  # type: ignore[override]
-        self, *names: str, aliasing: Aliasing | None = None, ignored: Collection[str] = ()
+        self, *names: str, aliasing: _Declaration = None, ignored: Collection[str] = ()
     ) -> Callable[[_F], _F]:
         def add(function: _F) -> _F:
             for name in names:

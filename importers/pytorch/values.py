@@ -6,19 +6,21 @@ its contents in a `Slot`, so that the writes of a branch or a loop body can be c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from importers.common.builder import Restart
 from importers.common.nodes import Unsupported
 from span.ir.dtypes import BOOL, FLOAT64, INT64, Array, kind
 from span.ir.expr import Constant, Expr, const, next_serial
 from span.ir.known import concrete
 from span.ops import cast, reshape
 
+_T = TypeVar("_T")
 Number: TypeAlias = bool | int | float | complex
 
 # TorchScript's stand-in for a value on a path that never uses it.
@@ -94,15 +96,19 @@ class Storage(Slot):
     An array stands for a literal, which becomes a constant of whichever node uses it. `peers` may or
     may not be the same memory: a write to one leaves the others holding None, and unreadable.
     A `pinned` one is also held where no write could follow, such as in a list of run-time length.
-    `hollow` marks a rank that was chosen for an empty placeholder.
+    `is_offset` marks elements that may begin partway into torch's memory.
+
+    `hollow` marks a tensor that may be the placeholder `torch.zeros(0)`, and was given the rank of what
+    replaces it. If the program asks for that rank, `is_placeholder` tells the two apart in the run.
     """
 
-    __slots__ = ("hollow", "peers", "pinned")
+    __slots__ = ("has_views", "hollow", "is_offset", "is_placeholder", "peers", "pinned")
 
-    def __init__(self, value: Expr | Array, serial: int | None = None) -> None:
+    def __init__(self, value: Expr | Array | None, serial: int | None = None) -> None:
         super().__init__(value, serial)
         self.peers: list[Storage] = []
-        self.hollow = self.pinned = False
+        self.has_views = self.hollow = self.is_offset = self.pinned = False
+        self.is_placeholder: Expr | None = None
 
     def may_be(self, other: Storage) -> None:
         if other is not self and other not in self.peers:
@@ -110,35 +116,56 @@ class Storage(Slot):
             other.peers.append(self)
 
     def all_peers(self) -> list[Storage]:
-        found, seen = [self], {self}
-        for storage in found:
-            found += [peer for peer in storage.peers if peer not in seen]
-            seen.update(storage.peers)
-        return found[1:]
+        return _reachable(self, lambda storage: storage.peers)
 
 
 @dataclass(slots=True, eq=False)
 class View:
-    """One step from a storage to a tensor: `expr` is `replay(source)` while the storage holds `root`."""
+    """One step from a storage to a tensor: `expr` is `replay(source)` while the storage holds `root`.
+
+    With `repeats`, several of its elements may be one element of the source.
+    """
 
     parent: View | None
     replay: Callable[[Expr], Expr]
     root: object
     source: Expr
     expr: Expr
+    repeats: bool = False
 
 
 @dataclass(slots=True, eq=False)
 class Tensor:
-    """`contiguous` is None where torch's layout is not known. It decides whether a reshape is a view."""
+    """`contiguous` is None where torch's layout is not known. It decides whether a reshape is a view.
+
+    `twins` may be this very tensor in torch, so that changing its shape in place would change theirs.
+    """
 
     storage: Storage
     view: View | None = None
     contiguous: bool | None = None
+    twins: tuple[Tensor, ...] = ()
 
     @staticmethod
     def of(value: Expr | Array, contiguous: bool | None = None) -> Tensor:
         return Tensor(Storage(value), None, contiguous)
+
+    def may_be(self, other: Tensor, *, itself: bool) -> None:
+        """It may be in the memory of `other`, and with `itself` may even be that tensor."""
+        self.storage.may_be(other.storage)
+        if itself:
+            self.twins, other.twins = (*self.twins, other), (*other.twins, self)
+
+    def all_twins(self) -> list[Tensor]:
+        return _reachable(self, lambda tensor: tensor.twins)
+
+    def views(self) -> list[View]:
+        """The steps from this tensor back to its storage."""
+        views, view = [], self.view
+        while view is not None:
+            views.append(view)
+            view = view.parent
+        return views
 
     def pinned(self) -> Tensor:
         self.storage.pinned = True
@@ -149,10 +176,32 @@ class Tensor:
         return isinstance(self.storage.value, np.ndarray)
 
 
+def _reachable(start: _T, neighbours: Callable[[_T], Iterable[_T]]) -> list[_T]:
+    found, seen = [start], {start}
+    for item in found:
+        found += [other for other in dict.fromkeys(neighbours(item)) if other not in seen]
+        seen.update(neighbours(item))
+    return found[1:]
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    contents = value.value if isinstance(value, List | Dict) else value
+    if isinstance(contents, Tensor):
+        yield contents
+    elif isinstance(contents, dict | list | tuple):
+        for item in contents.values() if isinstance(contents, dict) else contents:
+            yield from tensors_in(item)
+
+
+class RankIsAsked(Restart):
+    """The program asks for the rank of a hollow tensor, so the import must begin again and track placeholders."""
+
+
 class Heap:
     """Reads and writes slots. `made` is told of the expressions that keep views and their storage in step."""
 
-    def __init__(self, made: Callable[[Expr], None]) -> None:
+    def __init__(self, made: Callable[[Expr], None], *, tracks_placeholders: bool) -> None:
+        self.tracks_placeholders = tracks_placeholders
         self._made = made
         self._journals: list[tuple[int, dict[Slot, Any]]] = []
 
@@ -195,21 +244,13 @@ class Heap:
             self._made(expr)
         return expr
 
-    def write(self, tensor: Tensor, value: Expr, put_back: Callable[[View, Expr], Expr]) -> None:
-        """Give `tensor` new elements. `put_back` makes a view's source from the view's new value."""
-        self.read(tensor)
-        peers = tensor.storage.all_peers()
-        if any(storage.pinned for storage in (tensor.storage, *peers)):
+    def write(self, storage: Storage, value: Expr | None) -> None:
+        """Give `storage` new elements, or with None ones that cannot be known."""
+        peers = storage.all_peers()
+        if any(held.pinned for held in (storage, *peers)):
             raise Unsupported("it changes in place a tensor that is also in a list or an optional decided at run time")
-        views, view = [], tensor.view
-        while view is not None:
-            view.expr, value = value, put_back(view, value)
-            view.source = value
-            views.append(view)
-            view = view.parent
-        for view in views:
-            view.root = value
-        self._made(value)
-        self.set(tensor.storage, value)
+        if value is not None:
+            self._made(value)
+        self.set(storage, value)
         for peer in peers:
             self.set(peer, None)

@@ -67,7 +67,8 @@ def scalar_tensor(value: Scalar, dtype: DType | None = None) -> Expr:
     return as_tensor(value, dtype_or(dtype, FLOAT32))
 
 
-@aten("tensor", "as_tensor")
+@aten("tensor")
+@aten("as_tensor", aliasing="same")
 def from_data(data: Any, dtype: DType | None = None) -> Expr:
     def leaves(item: Any) -> list[Any]:
         return [leaf for inner in item for leaf in leaves(inner)] if isinstance(item, list) else [item]

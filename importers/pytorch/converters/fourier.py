@@ -46,7 +46,8 @@ def from_pairs(x: Expr) -> Expr:
 
 
 @aten("conj", "_conj", aliasing="part")
-@aten("conj_physical", "_conj_physical")
+@aten("conj_physical", aliasing="same")
+@aten("_conj_physical")
 def conjugate(x: Expr) -> Expr:
     return ops.make_complex(ops.real(x), -ops.imag(x)) if _is_complex(x) else x
 

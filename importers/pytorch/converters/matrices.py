@@ -1,12 +1,15 @@
 """Matrix products and distances."""
 
 import string
+from collections.abc import Mapping
+from typing import Any
 
 from importers.common.diagonals import diagonal_part
 from importers.common.nodes import Unsupported
 from importers.pytorch.axes import broadcast_all
 from importers.pytorch.converters.arithmetic import add, multiply
 from importers.pytorch.converters.reductions import sum_, vector_norm
+from importers.pytorch.memory.aliasing import Aliasing
 from importers.pytorch.promotion import Scalar, as_tensor, promoted
 from importers.pytorch.table import aten
 from span import ops
@@ -70,7 +73,19 @@ def addr(x: Expr, vec1: Expr, vec2: Expr, beta: Scalar = 1, alpha: Scalar = 1) -
     return _accumulated(x, outer(vec1, vec2), beta, alpha)
 
 
-@aten("einsum", ignored=["path"])
+def _einsum_aliasing(arguments: Mapping[str, Any]) -> Aliasing | None:
+    """With one operand and nothing to add up, torch only permutes it and takes diagonals."""
+    if len(arguments["tensors"]) != 1:
+        return None
+    given, arrow, kept = arguments["equation"].replace(" ", "").partition("->")
+    letters = given.replace("...", "")
+    if not arrow:
+        return "view" if len(set(letters)) == len(letters) else None
+    keeps_ellipsis = "..." in kept or arguments["tensors"][0].rank == len(letters)
+    return "view" if set(letters) <= set(kept) and keeps_ellipsis else None
+
+
+@aten("einsum", aliasing=_einsum_aliasing, ignored=["path"])
 def einsum(equation: str, tensors: list[Expr]) -> Expr:
     if not is_float(tensors[0].dtype) and tensors[0].dtype.itemsize < INT64.itemsize:
         raise Unsupported("whether narrow integers add up in int64 depends on torch's order of contraction")

@@ -7,7 +7,7 @@ from importers.pytorch.axes import broadcast_all, expanded, flattened, permuted,
 from importers.pytorch.converters import views
 from importers.pytorch.converters.arithmetic import multiply
 from importers.pytorch.converters.indexing import Subscript
-from importers.pytorch.memory.aliasing import put_back
+from importers.pytorch.memory.writing import put_back
 from importers.pytorch.promotion import Scalar, as_tensor
 from importers.pytorch.table import aten
 from importers.pytorch.values import View

@@ -1,6 +1,7 @@
 """Operators whose result is, or may be, a view of their operand."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,11 @@ from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import aten
 from span import ops
 from span.ir.attributes import normal_axes
-from span.ir.dims import UNKNOWN, provably_different
+from span.ir.dims import UNKNOWN, Dim, SymbolicDim, provably_different
 from span.ir.dtypes import DType
 from span.ir.expr import Expr
 from span.ir.known import known_dims
+from span.ir.types import TensorType
 from span.ops.shapes import Size, along_axis, index_scalar, size_product
 from span.ops.slicing import END
 
@@ -23,7 +25,8 @@ from span.ops.slicing import END
 _MOST_PARTS = 1 << 16
 
 
-@aten("alias", "detach", "lift_fresh", "lift", "positive", "resolve_conj", "resolve_neg", aliasing="view")
+@aten("alias", "detach", aliasing="view")
+@aten("lift_fresh", "lift", "positive", "resolve_conj", "resolve_neg", aliasing="same")
 @aten("contiguous", aliasing="contiguous")
 def identity(x: Expr) -> Expr:
     return x
@@ -52,7 +55,8 @@ def reshape_as(x: Expr, other: Expr) -> Expr:
     return reshaped(x, ops.sizes(other))
 
 
-@aten("flatten", "ravel", aliasing="reshape")
+@aten("flatten", aliasing="flatten")
+@aten("ravel", aliasing="ravel")
 def flatten(x: Expr, start_dim: int = 0, end_dim: int = -1) -> Expr:
     first, last, sizes = wrap(start_dim, x.rank), wrap(end_dim, x.rank), ops.sizes(x)
     if x.rank and first == last:
@@ -74,17 +78,26 @@ def squeeze(x: Expr, dim: list[int] | int | None = None, *, node: TorchNode, bui
     named = reduced_axes(x, dim) if dim != [] else []
 
     def goes(axis: int) -> bool:
-        if x.shape[axis] == 1 or provably_different(x.shape[axis], 1):
+        if x.shape[axis] == 1 or _is_never_one(x.shape[axis]):
             return x.shape[axis] == 1
         # Export keeps such an axis. In TorchScript, one that is named is meant to go, unless an input decides it.
         is_input_size = getattr(x.shape[axis], "name", None) is not None
         going = dim is not None and not is_input_size and not node.has_fixed_ranks
+        if going and len(named) == 1 and (traced := node.declared_types()) and isinstance(traced[0], TensorType):
+            going = len(traced[0].shape) < x.rank
         message = f"squeeze was imported for a size {'of' if going else 'other than'} 1 on axis {axis}"
         builder.require((ops.equal if going else ops.not_equal)(ops.size(x, axis), 1), message)
         return going
 
     axes = list(filter(goes, named))
     return ops.squeeze(x, axes=axes) if axes else x
+
+
+def _is_never_one(dim: Dim) -> bool:
+    """A size such as `4*n` is a multiple of its coefficients' common divisor, plus its constant."""
+    terms = dim.terms if isinstance(dim, SymbolicDim) else {}
+    divisor = math.gcd(*(coefficient for factors, coefficient in terms.items() if factors)) or 1
+    return provably_different(dim, 1) or (terms.get((), 0) - 1) % divisor != 0
 
 
 @aten("unsqueeze", aliasing="view")
@@ -128,17 +141,17 @@ def move_axes(x: Expr, source: list[int] | int, destination: list[int] | int) ->
     return permuted(x, perm)
 
 
-@aten("expand", "broadcast_to", aliasing="view", ignored=["implicit"])
+@aten("expand", "broadcast_to", aliasing="spread", ignored=["implicit"])
 def expand(x: Expr, size: list[Size]) -> Expr:
     return expanded(x, [ops.size(x, axis) if n == -1 else n for axis, n in enumerate(size, x.rank - len(size))])
 
 
-@aten("expand_as", aliasing="view")
+@aten("expand_as", aliasing="spread")
 def expand_as(x: Expr, other: Expr) -> Expr:
     return expanded(x, ops.sizes(other))
 
 
-@aten("prims::broadcast_in_dim", aliasing="view")
+@aten("prims::broadcast_in_dim", aliasing="spread")
 def broadcast_in_dim(x: Expr, shape: list[Size], broadcast_dimensions: list[int]) -> Expr:
     added = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
     return expanded(ops.expand_dims(x, axes=added) if added else x, shape)
@@ -254,7 +267,7 @@ def last_diagonal(x: Expr, offset: int = 0, dim1: int = -2, dim2: int = -1) -> E
     return diagonal(x, offset, dim1, dim2)
 
 
-@aten("unfold", aliasing="view")
+@aten("unfold", aliasing="spread")
 def unfold(x: Expr, dimension: int, size: Size, step: Size) -> Expr:
     if not x.rank:
         return ops.slice_axis(ops.reshape(x, [1]), 0, 0, size)

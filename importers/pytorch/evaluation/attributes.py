@@ -2,98 +2,114 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from importers.common.builder import Builder, Restart
 from importers.common.nodes import Unsupported
 from importers.common.static import try_static
-from importers.pytorch.evaluation.merging import Merged, snapshot
-from importers.pytorch.values import Dict, Heap, List, Slot, Storage, Tensor
-from span.ir.dtypes import Array
-from span.ir.expr import Expr
+from importers.pytorch.evaluation.merging import PLACEHOLDER_FLAG, Merged, snapshot, with_identities
+from importers.pytorch.evaluation.weights import Weights
+from importers.pytorch.memory.placement import Placement, SharedMemory
+from importers.pytorch.values import Dict, Heap, List, Slot, Storage, Tensor, tensors_in
 from span.ir.types import OptionalType, TensorType
 
-# By attribute, snapshots of the values that earlier tries at this import saw it take.
-LaterValues = dict[str, list[Any]]
+
+@dataclass
+class KnownState:
+    """What earlier tries at an import found out about the model's state."""
+
+    # By attribute, snapshots of the values that it was seen to take.
+    later_values: dict[str, list[Any]] = field(default_factory=dict)
+    shared: dict[Placement, SharedMemory] = field(default_factory=dict)
+    tracks_placeholders: bool = False
 
 
 @dataclass
 class _Attribute:
     slot: Slot
-    loaded: Any
+    loaded: list[Tensor]
     initial: Any
-    # Of tied weights, only the first answers for writes to their elements.
-    is_tie: bool
     merged: Merged | None = None
-    # Its tensor when the call began, and that tensor's elements then.
-    entry: tuple[Tensor, Expr] | None = None
+    # The memory of its tensors when the call began, with what that held.
+    entry: dict[Storage, object] = field(default_factory=dict)
+
+    @property
+    def is_written_in_place(self) -> bool:
+        return any(storage.value is not before for storage, before in self.entry.items())
 
 
 class Attributes:
     """That an attribute is state shows only once it is written, so the import then starts again."""
 
-    def __init__(self, builder: Builder, heap: Heap, later_values: LaterValues) -> None:
+    def __init__(self, builder: Builder, heap: Heap, known: KnownState) -> None:
         self._builder = builder
         self._heap = heap
-        self._later_values = later_values
+        self._later_values = known.later_values
         self._attributes: dict[str, _Attribute] = {}
-        self._weights: dict[object, Tensor] = {}
-        self._owned: set[Tensor] = set()
-
-    def weight(self, name: str, key: object, read: Callable[[], Array]) -> Tensor:
-        """A tensor of the model. Tensors with one `key` are one weight, under the first name."""
-        if key not in self._weights:
-            data = read()
-            self._weights[key] = Tensor(Storage(self._builder.weight(name, data), 0), None, data.flags.c_contiguous)
-        return self._weights[key]
+        self.weights = Weights(builder, known.shared)
 
     def slot(self, name: str, load: Callable[[], Any]) -> Slot:
         if name not in self._attributes:
             value = load()
-            is_tie = isinstance(value, Tensor) and value in self._owned
-            attribute = _Attribute(Slot(value, 0), value, snapshot(self._heap, value), is_tie)
+            attribute = _Attribute(Slot(value, 0), list(tensors_in(value)), snapshot(self._heap, value))
             if name in self._later_values:
                 self._declare(name, attribute)
-            if isinstance(value, Tensor):
-                self._owned.add(value)
-            if isinstance(attribute.slot.value, Tensor) and not is_tie:
-                attribute.entry = attribute.slot.value, self._heap.read(attribute.slot.value)
+            attribute.entry = {tensor.storage: tensor.storage.value for tensor in tensors_in(attribute.slot.value)}
             self._attributes[name] = attribute
         return self._attributes[name].slot
 
     def finish(self) -> None:
         """Write the next state, or restart if more of it came to light."""
-        learned = False
-        for name, attribute in self._attributes.items():
-            if attribute.is_tie and attribute.slot.value is attribute.loaded:
-                continue
-            final = snapshot(self._heap, attribute.slot.value)
-            if attribute.merged is None and final == attribute.initial:
-                continue
-            later = self._later_values.setdefault(name, [])
-            merged = Merged().add([attribute.initial, *later, final], by_identity=False)
-            if attribute.merged is None or merged.layout != attribute.merged.layout:
-                later.append(final)
-                learned = True
-                continue
-            for state, value in zip(_state_names(name, merged), merged.columns[-1], strict=True):
-                self._builder.effects.state[state] = self._builder.tag(value, state, "State")
-        if learned:
+        in_place = [held for held in self._attributes.values() if held.merged and held.is_written_in_place]
+        if self.weights.find_shared({tensor for attribute in in_place for tensor in attribute.loaded}):
+            self._later_values.clear()
+            raise Restart
+        self.weights.finish(self._heap.read)
+        if [name for name, attribute in self._attributes.items() if not self._hand_on(name, attribute)]:
             raise Restart
         self._check_unshared()
+
+    def _hand_on(self, name: str, attribute: _Attribute) -> bool:
+        """Write the attribute's next state, if it has any. False if the state that was declared cannot hold it."""
+        if self._is_in_shared_memory(attribute):
+            self._check_kept(name, attribute)
+            return True
+        final = snapshot(self._heap, attribute.slot.value)
+        if attribute.merged is None and final == attribute.initial:
+            return True
+        later = self._later_values.setdefault(name, [])
+        merged = Merged().add([attribute.initial, *later, final], by_identity=False)
+        if attribute.merged is None or merged.layout != attribute.merged.layout:
+            later.append(final)
+            return False
+        for state, value in zip(_state_names(name, merged), merged.columns[-1], strict=True):
+            self._builder.effects.state[state] = self._builder.tag(value, state, "State")
+        return True
+
+    def _is_in_shared_memory(self, attribute: _Attribute) -> bool:
+        return any(map(self.weights.is_shared, attribute.loaded))
+
+    def _check_kept(self, name: str, attribute: _Attribute) -> None:
+        """The shared memory is the state, so the attribute must stay the same view of it."""
+        final, is_shared = snapshot(self._heap, attribute.slot.value), self.weights.is_shared
+        if with_identities(final, is_shared) != with_identities(attribute.initial, is_shared):
+            raise Unsupported(f"{name} shares memory that is changed in place, and is also given other values")
 
     def _check_unshared(self) -> None:
         """Each piece of state is a value of its own, so a write to one would not reach another on the next call."""
         holders: dict[Storage, list[str]] = defaultdict(list)
         for name, attribute in self._attributes.items():
-            value = attribute.slot.value
-            if isinstance(value, Tensor) and not (attribute.is_tie and value is attribute.loaded):
-                holders[value.storage].append(name)
-        for names in holders.values():
-            entries = [self._attributes[name].entry for name in names if len(names) > 1]
-            if any(tensor.storage.value is not before for tensor, before in filter(None, entries)):
-                raise Unsupported(f"{' and '.join(names)} share memory between calls, and it is changed in place")
+            for tensor in tensors_in(attribute.slot.value):
+                repeats = any(view.repeats for view in tensor.views())
+                holders[tensor.storage] += [name] * (1 + repeats)
+        for storage, own in holders.items():
+            names = [*own, *(name for peer in storage.all_peers() for name in holders.get(peer, ()))]
+            sharing = [self._attributes[name] for name in names]
+            is_followed = len(names) == 1 or all(map(self._is_in_shared_memory, sharing))
+            if not is_followed and any(attribute.is_written_in_place for attribute in sharing):
+                listed = " and ".join(dict.fromkeys(names))
+                raise Unsupported(f"{listed} share memory between calls, and it is changed in place")
 
     def _declare(self, name: str, attribute: _Attribute) -> None:
         merged = attribute.merged = Merged().add([attribute.initial, *self._later_values[name]], by_identity=False)
@@ -102,17 +118,18 @@ class Attributes:
             if not isinstance(initial.type, TensorType | OptionalType):
                 raise Unsupported(f"the model changes the length of its list {name}, which cannot be state")
             self._builder.declare_state(state, try_static(initial), initial.type)
-        (value,) = merged.rebuild([self._builder.read_state(state) for state in names])
-        if isinstance(value, Tensor) and isinstance(attribute.loaded, Tensor) and not attribute.is_tie:
-            # Any tied weight must see the state too.
-            attribute.loaded.storage, value = value.storage, attribute.loaded
-        attribute.slot.value = value
-        _backdate(value)
+        (attribute.slot.value,) = merged.rebuild([self._builder.read_state(state) for state in names])
+        _backdate(attribute.slot.value)
 
 
 def _state_names(name: str, merged: Merged) -> list[str]:
-    count = len(merged.layout)
-    return [name] if count == 1 else [f"{name}.{index}" for index in range(count)]
+    """A placeholder's flag is named after the tensor before it."""
+    count = len(merged.layout) - merged.layout.count(PLACEHOLDER_FLAG)
+    own = iter([name] if count == 1 else [f"{name}.{index}" for index in range(count)])
+    names: list[str] = []
+    for column in merged.layout:
+        names.append(f"{names[-1]}.is_placeholder" if column == PLACEHOLDER_FLAG else next(own))
+    return names
 
 
 def _backdate(value: Any) -> None:

@@ -52,7 +52,7 @@ def branch(evaluator: Evaluator, condition: Any, then: Callable[[], Any], otherw
         merged = Merged().add([arm.seen for arm in arms])
         for slot in slots:
             seen = [arm.seen_written[slot] if slot in arm.written else snapshot_slot(heap, slot) for arm in arms]
-            merged.add(seen, by_identity=type(slot) is Slot)
+            merged.add(seen, by_identity=not isinstance(slot, Storage))
 
         def rebuild(exprs: list[Expr]) -> _Outcome:
             evaluator.builder.also_emitted(*exprs)
@@ -96,7 +96,7 @@ def loop(
         merged = Merged().add([outcome.seen for outcome in rounds])
         for slot in slots:
             seen = [outcome.seen_written.get(slot, rounds[0].seen_written[slot]) for outcome in rounds]
-            merged.add(seen, by_identity=type(slot) is Slot)
+            merged.add(seen, by_identity=not isinstance(slot, Storage))
         return merged, slots
 
     def enter(exprs: Sequence[Expr]) -> Any:

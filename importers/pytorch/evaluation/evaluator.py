@@ -1,31 +1,34 @@
 """Applying one operator to a program's values: its converter computes, and the memory it shares is kept here."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import importers.pytorch.converters  # noqa: F401 - fills the table
 from importers.common.builder import Builder, InvalidOperands
 from importers.common.nodes import Unsupported
-from importers.pytorch.evaluation.attributes import Attributes, LaterValues
-from importers.pytorch.memory import aliasing
+from importers.pytorch.evaluation.attributes import Attributes, KnownState
+from importers.pytorch.evaluation.results import Call, by_declaration, by_schema
+from importers.pytorch.memory import aliasing, overlap, writing
+from importers.pytorch.memory.layouts import asks_channels_last
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import AtenConverter, Updating, aten
-from importers.pytorch.values import Dict, Heap, List, Maybe, Number, Symbolic, Tensor, number_expr
+from importers.pytorch.values import Dict, Heap, List, Maybe, Number, Storage, Symbolic, Tensor, number_expr
 from span import ops
 from span.ir.expr import Expr, next_serial
-from span.ir.known import concrete
-from span.ir.types import SequenceType, shapes_may_match
+from span.ir.types import shapes_may_match
 
 _T = TypeVar("_T")
 # Evaluates an operator that has no converter, or raises `Unsupported`.
 Fallback = Callable[["Evaluator", TorchNode, dict[str, Any]], Any]
+# These write one value everywhere, so they may write an element twice.
+_FILLS = ("aten::fill", "aten::zero")
 
 
 class Evaluator:
-    def __init__(self, builder: Builder, later_values: LaterValues, fallback: Fallback) -> None:
+    def __init__(self, builder: Builder, known: KnownState, fallback: Fallback) -> None:
         self.builder = builder
-        self.heap = Heap(self.also_emitted)
-        self.attributes = Attributes(builder, self.heap, later_values)
+        self.heap = Heap(self.also_emitted, tracks_placeholders=known.tracks_placeholders)
+        self.attributes = Attributes(builder, self.heap, known)
         self._fallback = fallback
         self._newest_side_result = -1
 
@@ -51,35 +54,20 @@ class Evaluator:
     def call(self, node: TorchNode, arguments: dict[str, Any]) -> Any:
         """The operator's result: a value, or a list of them. `arguments` are in the schema's order."""
         out = arguments.pop("out") if isinstance(arguments.get("out"), Tensor) else None
-        custom = node.op_type in self.builder.options.custom_convert_map
-        converter = None if custom else aten.find(node)
         lowered = {name: self.lower(value) for name, value in arguments.items()}
-        try:
-            if converter is None and not custom:
-                raise Unsupported(node.why_unsupported())
-            if converter and converter.aliasing in ("strided", "strided copy", "resize"):
-                aliasing.check_addressable(next(iter(arguments.values())), arguments.get("storage_offset"))
-            results = self.builder.apply(node, [lowered])
-        except Unsupported as reason:
-            if custom:
-                raise
-            results = self._without_converter(node, arguments, lowered, reason if converter else None)
-        else:
-            results = self._as_values(results, converter, node, arguments, lowered)
-            if aliasing.asks_channels_last(arguments) and isinstance(results, Tensor):
-                results.contiguous = None
-        first = next(iter(arguments.values()), None)
+        converter = None if node.op_type in self.builder.options.custom_convert_map else aten.find(node)
+        call = Call(node, arguments, lowered, converter.aliasing_of(lowered) if converter else None, next_serial())
+        results = self._results(call, converter)
         if out is not None:
-            self.write(out, self.heap.read(results), resizes=True)
-            return out
+            return self._store(call, out, results, call.operands, resizes=True)
+        first = next(iter(arguments.values()), None)
         if node.functional_type == node.op_type or results is first:
             return results
         if not isinstance(first, Tensor):
             raise Unsupported("it changes in place something other than one tensor")
-        if converter is not None and converter.aliasing in ("view", "strided"):
+        if call.aliasing in aliasing.ALWAYS_VIEWS:
             return self._restride(first, results)
-        self.write(first, self.heap.read(results), resizes=converter is not None and converter.aliasing == "resize")
-        return first
+        return self._store(call, first, results, call.operands[1:], resizes=call.aliasing == "resize")
 
     def lower(self, value: Any) -> Any:
         """A value as a converter takes it."""
@@ -91,9 +79,12 @@ class Evaluator:
 
     def write(self, tensor: Tensor, value: Expr, *, resizes: bool = False) -> None:
         old = self.heap.read(tensor)
-        if not shapes_may_match(old.shape, value.shape) and not (resizes and tensor.view is None):
-            raise InvalidOperands(f"a result of {value.type} cannot be written into {old.type}")
-        self.heap.write(tensor, ops.cast(value, old.dtype), aliasing.put_back)
+        if not shapes_may_match(old.shape, value.shape):
+            if not resizes or tensor.view is not None:
+                raise InvalidOperands(f"a result of {value.type} cannot be written into {old.type}")
+            if tensor.storage.has_views:
+                raise Unsupported("it changes the size of a tensor that has views")
+        writing.write(self.heap, tensor, ops.cast(value, old.dtype))
 
     def finish(self, outputs: Callable[[], list[tuple[str, Expr]]]) -> list[tuple[str, Expr]]:
         """Read the model's outputs, and hand its state on to the next call."""
@@ -121,58 +112,44 @@ class Evaluator:
         elif contents is not None:
             raise Unsupported(f"it returns a {type(contents).__name__}; outputs must be tensors or numbers")
 
-    def _without_converter(
-        self, node: TorchNode, arguments: dict[str, Any], lowered: dict[str, Any], reason: Unsupported | None
-    ) -> Any:
+    def _results(self, call: Call, converter: AtenConverter | None) -> Any:
+        """By the user's converter, by ours, by torch's decomposition, or else as an opaque call."""
+        node, reason = call.node, None
+        if node.op_type in self.builder.options.custom_convert_map:
+            return by_schema(self.heap, call, self.builder.apply(node, [call.lowered]))
+        if converter is not None:
+            try:
+                return self._converted(call)
+            except Unsupported as refusal:
+                reason = refusal
         try:
-            return self._fallback(self, node, arguments)
+            return self._fallback(self, node, call.arguments)
         except Unsupported as refusal:
             if self.builder.options.unsupported != "opaque" or node.declared_types() is None:
                 raise (reason or refusal) from None
-        return self._as_values(self.builder.apply(node, [lowered]), None, node, arguments, lowered)
+        return by_schema(self.heap, call, self.builder.apply(node, [call.lowered]))
 
-    def _as_values(
-        self,
-        results: Any,
-        converter: AtenConverter | None,
-        node: TorchNode,
-        arguments: Mapping[str, Any],
-        lowered: Mapping[str, Any],
-    ) -> Any:
-        """A converter's results as the program's values."""
+    def _converted(self, call: Call) -> Any:
+        if call.aliasing in aliasing.ADDRESSING:
+            aliasing.check_addressable(call.operands[0], call.arguments.get("storage_offset"))
+        results = self.builder.apply(call.node, [call.lowered])
         if isinstance(results, Updating):
             for name, value in results.updates.items():
-                self.write(arguments[name], value)
+                self.write(call.arguments[name], value)
             results = results.results
-        operands = list(_tensors_in(arguments.values()))
-        name, first = next(iter(arguments.items()), ("", None))
-        kind = converter.aliasing if converter else None
+        return by_declaration(self.builder, call, results)
 
-        def as_value(result: Any, index: int | None) -> Any:
-            if not isinstance(result, Expr):
-                return result
-            if isinstance(result.type, SequenceType):
-                operands[0].pinned()
-                return List(result)
-            if kind == "each" and index is not None:
-                tensor = Tensor.of(result)
-                tensor.storage.may_be(operands[index].storage)
-                return tensor
-            if kind is None or not isinstance(first, Tensor):
-                # Tracing turns arithmetic on sizes into operators on tensors of rank 0.
-                literal = result.rank == 0 and operands and all(operand.is_literal for operand in operands)
-                known = concrete(result) if literal else None
-                return Tensor.of(result if known is None else known, aliasing.result_is_contiguous(result, operands))
-
-            def replay(source: Expr) -> Any:
-                again = self.builder.apply(node, [{**lowered, name: source}])
-                return again if index is None else again[index]
-
-            return aliasing.derived(kind, first, lowered[name], result, replay, arguments)
-
-        if isinstance(results, list | tuple):
-            return [as_value(result, index) for index, result in enumerate(results)]
-        return as_value(results, None)
+    def _store(self, call: Call, target: Tensor, result: Tensor, operands: list[Tensor], *, resizes: bool) -> Tensor:
+        """Put what an in-place or `out=` operator computed from `operands` into its `target`."""
+        value = self.heap.read(result)
+        if call.node.functional_type not in _FILLS:
+            overlap.check_written_once(self.builder, self.heap, target)
+        for operand in operands:
+            overlap.check_read_first(self.builder, self.heap, target, operand, value, call.since)
+        self.write(target, value, resizes=resizes)
+        if resizes and asks_channels_last(call.arguments):
+            target.contiguous = None
+        return target
 
     def _restride(self, tensor: Tensor, view: Tensor) -> Tensor:
         """`unsqueeze_` and its like make a tensor a view of what it was."""
@@ -180,6 +157,8 @@ class Evaluator:
             if self.heap.is_outer(tensor.storage):
                 raise Unsupported("it changes in place the shape of a tensor from outside its branch or loop")
             tensor.view, tensor.contiguous = view.view, view.contiguous
+            for twin in tensor.all_twins():
+                twin.storage, twin.view = Storage(None), None
         return tensor
 
     def _exprs_in(self, value: Any) -> Iterator[Expr]:
@@ -193,12 +172,3 @@ class Evaluator:
         elif isinstance(value, List | list | tuple):
             for item in value.value if isinstance(value, List) else value:
                 yield from self._exprs_in(item)
-
-
-def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        items = value.value if isinstance(value, List) else value
-        if isinstance(items, list | tuple):
-            yield from _tensors_in(items)
-        elif isinstance(value, Tensor):
-            yield value

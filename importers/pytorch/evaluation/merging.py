@@ -27,6 +27,9 @@ from span.ir.expr import Constant, Expr, const
 from span.ir.types import OptionalType, SequenceType
 
 _Rebuild = Callable[[Iterator[Expr]], Any]
+_NOT_MERGEABLE = "only tensors, numbers and lists of tensors may depend on a choice made at run time"
+# In a layout, the column that says whether the tensor before it is a placeholder.
+PLACEHOLDER_FLAG = "is a placeholder"
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,16 @@ class _Snapshot:
 
     contents: Any
     source: Any = field(compare=False)
+    # For a tensor, where the heap tracks it: whether it is `torch.zeros(0)`, or an expression that tells.
+    is_placeholder: Expr | bool | None = field(default=None, compare=False)
 
 
 def snapshot(heap: Heap, value: Any) -> Any:
     """`value` as it is now, in a form that later writes leave alone. Equal snapshots have the same contents."""
     if isinstance(value, Tensor):
-        return _Snapshot(heap.read(value), value)
+        contents = heap.read(value)
+        flag = (value.view is None and value.storage.is_placeholder) or contents.shape == (0,)
+        return _Snapshot(contents, value, flag if heap.tracks_placeholders else None)
     if isinstance(value, List | Dict):
         return _Snapshot(snapshot(heap, value.value), value)
     if isinstance(value, dict):
@@ -48,10 +55,21 @@ def snapshot(heap: Heap, value: Any) -> Any:
     return tuple(snapshot(heap, item) for item in value) if isinstance(value, tuple) else value
 
 
+def with_identities(seen: Any, chosen: Callable[[Tensor], bool]) -> Any:
+    """A snapshot in which the `chosen` tensors compare by which they are, and not by what they hold."""
+    if isinstance(seen, _Snapshot):
+        is_chosen = isinstance(seen.source, Tensor) and chosen(seen.source)
+        return seen.source if is_chosen else with_identities(seen.contents, chosen)
+    if isinstance(seen, dict):
+        return {key: with_identities(item, chosen) for key, item in seen.items()}
+    return tuple(with_identities(item, chosen) for item in seen) if isinstance(seen, tuple) else seen
+
+
 def snapshot_slot(heap: Heap, slot: Slot) -> Any:
+    """What `slot` holds. For a list that is its items, so the snapshot is of a list of its own."""
     if isinstance(slot, Storage):
         return _Snapshot(heap.read(Tensor(slot)), Tensor(slot))
-    return _Snapshot(snapshot(heap, slot.value), slot) if isinstance(slot, List) else snapshot(heap, slot.value)
+    return _Snapshot(snapshot(heap, slot.value), List(())) if isinstance(slot, List) else snapshot(heap, slot.value)
 
 
 def store(heap: Heap, slot: Slot, merged: Any) -> None:
@@ -88,30 +106,41 @@ class Merged:
         values = [first if value is UNINITIALIZED else value for value in values]
         if by_identity and _is(first) and all(_is(value) and value.source is first.source for value in values):
             return lambda _: first.source
-        if all(isinstance(value, Number | Symbolic) for value in values):
+        kinds = set(map(_kind, values))
+        if kinds == {Symbolic}:
             return self._numbers(values, path)
-        if all(_is(value, Tensor) for value in values):
+        if kinds == {Tensor}:
             return self._tensors(values, by_identity, path)
-        if all(_is(value, List) for value in values):
+        if kinds == {List}:
             return self._lists(values, by_identity, path)
-        if all(_is(value, Dict) for value in values):
+        if kinds in ({Dict}, {dict}, {tuple}):
+            return self._records(values, by_identity, path)
+        return self._others(values, kinds, path)
+
+    def _records(self, values: list[Any], by_identity: bool, path: str) -> _Rebuild:
+        """Dicts with the same keys, or tuples of one length."""
+        first = values[0]
+        if _is(first):
             contents = self._merge([value.contents for value in values], by_identity, path)
             return lambda exprs: Dict(contents(exprs))
-        if all(isinstance(value, dict) and list(value) == list(first) for value in values):
+        if len({tuple(value) if isinstance(value, dict) else len(value) for value in values}) > 1:
+            raise Unsupported(_NOT_MERGEABLE)
+        if isinstance(first, dict):
             items = self._merge([tuple(value.values()) for value in values], by_identity, path)
             return lambda exprs: dict(zip(first, items(exprs), strict=True))
-        if all(isinstance(value, tuple) and len(value) == len(first) for value in values):
-            rows = enumerate(zip(*values, strict=True))
-            fields = [self._merge(list(row), by_identity, f"{path}.{index}") for index, row in rows]
-            return lambda exprs: tuple([rebuild(exprs) for rebuild in fields])
-        if not isinstance(first, Maybe) and all(value == first for value in values):
-            return lambda _: first
-        if all(value is None or isinstance(value, Maybe) or _is(value, Tensor) for value in values):
+        rows = enumerate(zip(*values, strict=True))
+        fields = [self._merge(list(row), by_identity, f"{path}.{index}") for index, row in rows]
+        return lambda exprs: tuple([rebuild(exprs) for rebuild in fields])
+
+    def _others(self, values: list[Any], kinds: set[type], path: str) -> _Rebuild:
+        if Maybe not in kinds and all(value == values[0] for value in values):
+            return lambda _: values[0]
+        if kinds <= {type(None), Maybe, Tensor}:
             return self._optionals(values, path)
-        if all(isinstance(value, str) for value in values):
+        if kinds == {str}:
             # Only the messages of errors are built from run-time choices.
             return lambda _: UNINITIALIZED
-        raise Unsupported("only tensors, numbers and lists of tensors may depend on a choice made at run time")
+        raise Unsupported(_NOT_MERGEABLE)
 
     def _column(self, exprs: Sequence[Expr], path: str) -> None:
         self.layout.append(path)
@@ -132,12 +161,18 @@ class Merged:
         exprs = [_with_rank_of(widest, value.contents) for value in values]
         hollow = any(v.source.storage.hollow or v.contents is not e for v, e in zip(values, exprs, strict=True))
         self._column(exprs, f"{path} tensor of rank {widest.rank}")
+        flags = [value.is_placeholder for value in values if hollow and value.is_placeholder is not None]
+        if flags:
+            self._column([const(flag) if isinstance(flag, bool) else flag for flag in flags], PLACEHOLDER_FLAG)
+
+        is_offset = any(value.source.view or value.source.storage.is_offset for value in values)
 
         def rebuild(exprs: Iterator[Expr]) -> Tensor:
             tensor = Tensor.of(next(exprs), all(value.source.contiguous for value in values) or None)
-            tensor.storage.hollow = hollow
+            tensor.storage.hollow, tensor.storage.is_offset = hollow, is_offset
+            tensor.storage.is_placeholder = next(exprs) if flags else None
             for value in values if by_identity else ():
-                tensor.storage.may_be(value.source.storage)
+                tensor.may_be(value.source, itself=True)
             return tensor
 
         return rebuild
@@ -161,6 +196,14 @@ class Merged:
         assert isinstance(type_, OptionalType)
         self._column([expr or ops.optional_none(type=type_.element) for expr in present], f"{path} optional")
         return lambda exprs: Maybe(next(exprs))
+
+
+def _kind(value: Any) -> type:
+    """The class that decides how a value merges. Every number counts as `Symbolic`."""
+    held = value.source if isinstance(value, _Snapshot) else value
+    if isinstance(held, Number):
+        return Symbolic
+    return next((kind for kind in (List, dict, tuple) if isinstance(held, kind)), type(held))
 
 
 def _is(value: Any, kind: type = object) -> bool:

@@ -19,14 +19,17 @@ from importers.pytorch.dtypes import dtype_of_code
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.export.graph import Graph
 from importers.pytorch.export.interpreter import Interpreter
+from importers.pytorch.memory.layouts import keeps_layout
 from importers.pytorch.nodes import TorchNode
-from importers.pytorch.values import List, Symbolic, Tensor, as_number
+from importers.pytorch.values import List, Symbolic, Tensor, as_number, tensors_in
 from span import ops
 from span.ir.dims import UNKNOWN
 from span.ir.dtypes import INT64, dtype_name
 
 # torch's tracer keeps its modes in globals.
 TRACING = threading.RLock()
+# What `reshape` and `contiguous` are traced as.
+_CHOSEN_BY_LAYOUT = ("aten::view", "aten::_unsafe_view", "aten::clone")
 _in_progress: list[tuple[str, str]] = []
 
 
@@ -44,9 +47,10 @@ def find_decomposition(node: TorchNode) -> tuple[Any, Any]:
     import torch._refs.special
     from torch._decomp import decomposition_table
 
-    with contextlib.suppress(RuntimeError):  # TorchScript's own operators are not in the dispatcher
-        if operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
-            return operator, operator
+    # TorchScript's own operators are not in the dispatcher.
+    is_dispatched = torch._C._dispatch_has_kernel(operator.name())
+    if is_dispatched and operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+        return operator, operator
     if operator.namespace == "aten" and operator in decomposition_table:
         return operator, decomposition_table[operator]
     raise Unsupported(node.why_unsupported())
@@ -63,10 +67,37 @@ def decompose(evaluator: Evaluator, node: TorchNode, arguments: dict[str, Any]) 
             results = Interpreter(evaluator, inline=True).run(graph, inputs)
         finally:
             _in_progress.pop()
-    # A definition may hand back an operand, or a view of it, where the operator promises a new tensor.
-    if not any(result.alias_info for result in operator._schema.returns) and definition is not operator:
-        results = [Tensor.of(evaluator.heap.read(x), x.contiguous) if isinstance(x, Tensor) else x for x in results]
+    operands = list(tensors_in(arguments))
+    is_composite, promises_view = definition is operator, any(x.alias_info for x in operator._schema.returns)
+
+    def placed(result: Tensor) -> Tensor:
+        if not is_composite and not promises_view:
+            # The definition may hand back an operand where the kernel makes a new tensor, in a layout of its own.
+            return Tensor.of(evaluator.heap.read(result))
+        if all(operand.contiguous for operand in operands) and keeps_layout(arguments):
+            return result
+        return _for_any_layout(evaluator, result, operands, graph, promises_view)
+
+    results = [placed(result) if isinstance(result, Tensor) else result for result in results]
     return results if returns_list else results[0]
+
+
+def _for_any_layout(
+    evaluator: Evaluator, result: Tensor, operands: list[Tensor], graph: Graph, promises_view: bool
+) -> Tensor:
+    """The definition was traced on contiguous stand-ins. For other operands it may copy where it made a view."""
+    viewed = [operand for operand in operands if operand.storage in (result.storage, *result.storage.all_peers())]
+    chooses = any(node.op_type in _CHOSEN_BY_LAYOUT for node in graph.nodes)
+    if result in operands or (viewed and promises_view and not chooses):
+        return result
+    peers = operands if promises_view else viewed
+    if not peers:
+        result.contiguous = None
+        return result
+    tensor = Tensor.of(evaluator.heap.read(result))
+    for operand in peers:
+        tensor.may_be(operand, itself=False)
+    return tensor
 
 
 def _trace(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from importers.common.stacks import parse_traceback
+from importers.pytorch.memory.placement import Placement
 from importers.pytorch.nodes import TorchNode
 from span.ir.dims import UNKNOWN, Dim
 from span.ir.dtypes import Array, DType
@@ -85,11 +86,25 @@ class Graph:
             if isinstance(node.results, list):
                 # A name that nothing refers to is forgotten.
                 node.results = [name if isinstance(name, list) or name in used else None for name in node.results]
+        _forget_wrong_types(self.nodes)
 
     def all_nodes(self) -> Iterator[ExportNode]:
         for node in self.nodes:
             yield node
             yield from node.inner_nodes()
+
+
+def _forget_wrong_types(nodes: list[ExportNode]) -> None:
+    """torch 2.9 records an LSTM's states with an axis that they do not have, and so all that is made from them."""
+    wrong: set[str] = set()
+    for node in nodes:
+        states = node.declared[1:] if node.op_type == "aten::lstm" and isinstance(node.declared, list) else []
+        if any(state and len(state.shape) > 3 for state in states) or (
+            wrong and not wrong.isdisjoint(_names_in(list(node.arguments.values())))
+        ):
+            wrong.update(map(str, node.results if isinstance(node.results, list) else [node.results]))
+            for misled in (node, *node.inner_nodes()):
+                misled.declared = None
 
 
 def _names_in(arguments: list[Any]) -> Iterator[str]:
@@ -102,10 +117,10 @@ def _names_in(arguments: list[Any]) -> Iterator[str]:
 
 @dataclass
 class Weight:
-    """A parameter, buffer or constant. Tied ones have the same `key`."""
+    """A parameter, buffer or constant. One with no elements has no `placement`."""
 
     name: str
-    key: object
+    placement: Placement | None
     read: Callable[[], Array]
 
 
@@ -145,17 +160,6 @@ def frames_of(stack_trace: str) -> tuple[Frame, ...]:
 def python_op_type(function: str) -> str:
     """The op type for a function on numbers, such as `_operator.add` or `torch.sym_max`."""
     return f"python::{function.rpartition('.')[2].strip('_').removeprefix('sym_')}"
-
-
-def is_contiguous(sizes: Sequence[int | None], strides: Sequence[int | None]) -> bool | None:
-    expected = 1
-    for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
-        if size is None or stride is None:
-            return None
-        if size != 1 and stride != expected:
-            return 0 in sizes
-        expected *= size
-    return True
 
 
 def leaf_keys(tree: Any, path: tuple[str, ...] = (), keyed: bool = False) -> Iterator[str | None]:

@@ -23,7 +23,7 @@ def convert_program(evaluator: Evaluator, program: Program) -> Outputs:
     inputs: dict[str, tuple[UserInput, Expr]] = {}
 
     def weight(given: Weight) -> Any:
-        load = functools.partial(evaluator.attributes.weight, given.name, given.key, given.read)
+        load = functools.partial(evaluator.attributes.weights.get, given.name, given.placement, given.read)
         return evaluator.attributes.slot(given.name, load).value
 
     def read_input(name: str, given: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from importers.common.nodes import Unsupported
-from importers.pytorch.dtypes import dtype_named, storage_key, to_array
+from importers.pytorch.dtypes import dtype_named, placement_of, to_array
 from importers.pytorch.export.graph import (
     Declared,
     ExportNode,
@@ -18,11 +18,11 @@ from importers.pytorch.export.graph import (
     UserInput,
     Weight,
     frames_of,
-    is_contiguous,
     leaf_keys,
     python_op_type,
 )
 from importers.pytorch.export.symbols import input_shapes
+from importers.pytorch.memory.layouts import strides_are_contiguous
 from span.errors import InvalidModelError
 from span.ir.dtypes import INT64
 
@@ -49,7 +49,7 @@ def read_program(exported: Any) -> Program:
             return None
         if not isinstance(tensor, torch.Tensor):
             raise InvalidModelError(f"the program holds {spec.target!r}, which is an object rather than a tensor")
-        return Weight(spec.target, storage_key(tensor), lambda: to_array(tensor, copy=True))
+        return Weight(spec.target, placement_of(tensor), lambda: to_array(tensor, copy=True))
 
     mutates = {
         position: spec.target if spec.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION") else None
@@ -141,7 +141,9 @@ def _declared(example: Any) -> Any:
     except Unsupported:
         return None
     shape = tuple(size if isinstance(size, int) else None for size in example.shape)
-    return Declared(dtype, shape, is_contiguous(list(map(_hint, example.shape)), list(map(_hint, example.stride()))))
+    return Declared(
+        dtype, shape, strides_are_contiguous(list(map(_hint, example.shape)), list(map(_hint, example.stride())))
+    )
 
 
 def _hint(size: Any) -> int | None:

@@ -12,12 +12,13 @@ import torch
 
 from importers.common.stacks import inside_model
 from importers.pytorch.dtypes import dtype_named
+from importers.pytorch.file_kinds import BEFORE_MOBILE
 from importers.pytorch.nodes import TorchNode
+from importers.pytorch.script.lines import Listing, is_scripted
 from span.ir.spans import Frame, Origin, Span
 from span.ir.types import TensorType, Type
 
 _TRACED_FRAME = re.compile(r"^(\S.*)\((\d{1,9})\): (\S+)$", re.MULTILINE)
-_SCRIPTED_FRAME = re.compile(r'\A\s*File "(.+)", line (\d{1,9})')
 # What stands between a module and the forward of its child, and says nothing of either.
 _PLUMBING = re.compile(r"(^|/)torch/(nn/modules/module|jit/_\w+|_dynamo/eval_frame)\.py$")
 
@@ -25,21 +26,23 @@ _PLUMBING = re.compile(r"(^|/)torch/(nn/modules/module|jit/_\w+|_dynamo/eval_fra
 class Block:
     """Values are known by number, which is unique within the outermost graph."""
 
-    def __init__(self, raw: Any) -> None:
+    def __init__(self, raw: Any, listing: Listing | None = None) -> None:
+        listing = listing or Listing(raw)
         # A node does not keep its graph alive.
         self.raw = raw
         self.inputs = [value.unique() for value in raw.inputs()]
-        self.instructions = [Instruction(node) for node in raw.nodes()]
+        self.instructions = [Instruction(node, listing) for node in raw.nodes()]
         self.outputs = [value.unique() for value in raw.outputs()]
 
 
 class Instruction:
-    def __init__(self, raw: Any) -> None:
+    def __init__(self, raw: Any, listing: Listing) -> None:
         self.raw = raw
+        self._listing = listing
         self.kind: str = raw.kind()
         self.inputs = [value.unique() for value in raw.inputs()]
         self.outputs = [value.unique() for value in raw.outputs()]
-        self.blocks = [Block(block) for block in raw.blocks()]
+        self.blocks = [Block(block, listing) for block in raw.blocks()]
 
     @functools.cached_property
     def schema(self) -> tuple[str, list[str]]:
@@ -55,14 +58,12 @@ class Instruction:
     def source(self) -> tuple[tuple[Frame, ...], bool]:
         """Its frames, and whether they are a whole stack, as a trace records, or one line of a script."""
         text = self.raw.sourceRange().partition("Serialized ")[0]
-        if scripted := _SCRIPTED_FRAME.match(text):
-            # Without debug information, the place is in the code that torch generated on saving.
-            return (
-                () if scripted[1].startswith(("code/", "<string>")) else (Frame(scripted[1], int(scripted[2])),)
-            ), False
         stack = [Frame(file, int(line), function) for file, line, function in reversed(_TRACED_FRAME.findall(text))]
+        if not stack or is_scripted(text):
+            frame = self._listing.frame_of(self.raw, text)
+            return (frame,) if frame else (), False
         inside = inside_model(stack, lambda frame: "/torch/jit/" in "/" + frame.file.replace("\\", "/"))
-        return tuple(frame for frame in inside if not _PLUMBING.search(frame.file.replace("\\", "/"))), bool(stack)
+        return tuple(frame for frame in inside if not _PLUMBING.search(frame.file.replace("\\", "/"))), True
 
     @functools.cached_property
     def recorded(self) -> Block | None:
@@ -153,5 +154,7 @@ class ScriptNode(TorchNode):
         return [TensorType(type_.sizes(), dtype_named(type_.dtype())) for type_ in types]
 
     def why_unsupported(self) -> str:
+        if "prepack" in self.op_type.partition("::")[0]:
+            return f"the model is optimised for PyTorch Mobile. {BEFORE_MOBILE}"
         is_quantised = "quantize" in self.op_type
         return "of quantised modules, only dynamic Linear is supported; import the float model" if is_quantised else ""

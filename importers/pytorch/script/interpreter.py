@@ -14,7 +14,7 @@ from importers.pytorch.evaluation import control
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.numbers import calculate
 from importers.pytorch.script.code import Block, Caller, Instruction, ScriptNode
-from importers.pytorch.script.language import BUILTINS, ON_PLAIN_VALUES
+from importers.pytorch.script.language import BUILTINS, ON_PLAIN_VALUES, is_hollow, sizes
 from importers.pytorch.script.objects import Loader, Object
 from importers.pytorch.values import Dict, List, Maybe, Number, Symbolic, Tensor
 from span import ops
@@ -102,7 +102,7 @@ class Interpreter:
             and not any(isinstance(x, Tensor) for x in operands)
         ):
             return ON_PLAIN_VALUES[kind]
-        return BUILTINS.get(kind)
+        return sizes if kind == "aten::size" and is_hollow(operands[0]) else BUILTINS.get(kind)
 
     def _operator(self, node: ScriptNode, operands: list[Any]) -> Any:
         node.overload, names = node.instruction.schema

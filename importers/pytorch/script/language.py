@@ -14,12 +14,14 @@ from importers.common.nodes import Unsupported
 from importers.pytorch.dtypes import code_of_dtype
 from importers.pytorch.evaluation import numbers
 from importers.pytorch.evaluation.numbers import calculate
+from importers.pytorch.memory.aliasing import derived
 from importers.pytorch.values import (
     UNINITIALIZED,
     Dict,
     Heap,
     List,
     Maybe,
+    RankIsAsked,
     Symbolic,
     Tensor,
     as_number,
@@ -95,7 +97,6 @@ BUILTINS.update(
         "prim::DictConstruct": lambda _, *flat: Dict(dict(zip(map(_known, flat[::2]), flat[1::2], strict=True))),
         "prim::TupleUnpack": lambda _, items: list(items),
         "prim::Uninitialized": lambda _: UNINITIALIZED,
-        "prim::data": lambda _, tensor: tensor,
         "prim::device": lambda _, tensor: "cpu",
         "aten::device": lambda _, *description: "cpu",
         "prim::type": lambda _, device: "cpu",
@@ -110,7 +111,6 @@ BUILTINS.update(
         "aten::values": lambda _, mapping: List(tuple(mapping.value.values())),
         "aten::items": lambda _, mapping: List(tuple(mapping.value.items())),
         "aten::get": lambda _, mapping, key, default=None: mapping.value.get(_known(key), default),
-        "aten::list": lambda _, items: List(items.value if isinstance(items, List) else tuple(items)),
         "aten::extend": lambda heap, items, more: heap.set(items, items.items + more.items),
         "aten::reverse": lambda heap, items: heap.set(items, items.items[::-1]),
         "aten::clear": lambda heap, container: heap.set(container, () if isinstance(container, List) else {}),
@@ -165,23 +165,61 @@ def _is_not(_: Heap, a: Any, b: Any) -> Any:
 BUILTINS["aten::__is__"] = lambda heap, a, b: calculate("not", _is_not(heap, a, b))
 
 
+class _HollowShape(List):
+    """The sizes of a tensor that may be the placeholder `torch.zeros(0)`, and then has only one."""
+
+    __slots__ = ("is_placeholder",)
+
+    def __init__(self, sizes: tuple[Any, ...], is_placeholder: Any) -> None:
+        super().__init__(sizes)
+        self.is_placeholder = is_placeholder
+
+
+@_builtin("aten::list")
+def _as_list(_: Heap, items: Any) -> List:
+    if isinstance(items, _HollowShape):
+        return _HollowShape(items.value, items.is_placeholder)
+    return List(items.value if isinstance(items, List) else tuple(items))
+
+
 @_builtin("aten::len")
 def _length(heap: Heap, value: Any) -> Any:
     if isinstance(value, Tensor):
         return as_number(ops.size(heap.read(value), 0))
     if isinstance(value, List) and isinstance(value.value, Expr):
         return as_number(ops.sequence_length(value.value))
-    return len(_items(value))
+    length = len(_items(value))
+    return calculate("ite", value.is_placeholder, 1, length) if isinstance(value, _HollowShape) else length
+
+
+def is_hollow(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.storage.hollow and value.view is None
+
+
+def _is_placeholder(heap: Heap, tensor: Tensor) -> Any:
+    if not is_hollow(tensor):
+        return False
+    if not heap.tracks_placeholders:
+        raise RankIsAsked
+    if tensor.storage.is_placeholder is None:
+        raise Unsupported("it asks for the rank of a tensor that starts out empty and has another rank later")
+    return as_number(tensor.storage.is_placeholder)
 
 
 @_builtin("aten::dim")
-def _rank(heap: Heap, tensor: Tensor) -> int:
-    if tensor.storage.hollow and tensor.view is None:
-        raise Unsupported("it asks for the rank of a tensor that starts out empty and has another rank later")
-    return heap.read(tensor).rank
+def _rank(heap: Heap, tensor: Tensor) -> Any:
+    return calculate("ite", _is_placeholder(heap, tensor), 1, heap.read(tensor).rank)
 
 
-BUILTINS["prim::shape"] = lambda heap, tensor: List(tuple(map(as_number, ops.sizes(heap.read(tensor)))))
+@_builtin("prim::shape")
+def sizes(heap: Heap, tensor: Tensor, axis: Any = None) -> Any:
+    """One size, or all of them. A placeholder's first axis is also its last, and has size 0."""
+    found = list(map(as_number, ops.sizes(heap.read(tensor))))
+    if is_hollow(tensor) and axis in (None, -1):
+        found[-1] = calculate("ite", _is_placeholder(heap, tensor), 0, found[-1])
+    if axis is not None:
+        return _get_item(heap, tuple(found), axis)
+    return _HollowShape(tuple(found), _is_placeholder(heap, tensor)) if is_hollow(tensor) else List(tuple(found))
 
 
 @_builtin("aten::__getitem__", "prim::TupleIndex")
@@ -240,6 +278,12 @@ def _range_length(_: Heap, start: Any, stop: Any, step: Any) -> Any:
     return calculate("max", calculate("neg", calculate("floordiv", calculate("sub", start, stop), step)), 0)
 
 
+@_builtin("prim::data")
+def _data(heap: Heap, tensor: Tensor) -> Tensor:
+    value = heap.read(tensor)
+    return derived("view", tensor, value, value, lambda source: source, {})
+
+
 @_builtin("prim::NumToTensor")
 def _number_to_tensor(_: Heap, value: Any) -> Tensor:
     return Tensor.of(value.expr if isinstance(value, Symbolic) else np.array(value), True)
@@ -278,7 +322,8 @@ def _fold(name: str, values: Any, *start: Any) -> Any:
 def _equal(heap: Heap, a: Any, b: Any) -> Any:
     if isinstance(a, List | tuple) and isinstance(b, List | tuple):
         pairs = zip(_items(a), _items(b), strict=False)
-        return len(_items(a)) == len(_items(b)) and _fold("and", [_equal(heap, *pair) for pair in pairs], True)
+        same_length = calculate("eq", _length(heap, a), _length(heap, b))
+        return same_length and _fold("and", [_equal(heap, *pair) for pair in pairs], same_length)
     return calculate("eq", *(x if isinstance(x, Symbolic) else _known(x) for x in (a, b)))
 
 

@@ -106,15 +106,24 @@ def _argument(builder: Builder, name: str, type_: Any, example: Any) -> Any:
     if kind in _NUMBER_DTYPES:
         return as_number(builder.input(name, (), _NUMBER_DTYPES[kind]))
     if kind == "TensorType":
-        if isinstance(example, torch.Tensor | np.ndarray):
-            return Tensor.of(builder.input(name, tuple(example.shape), dtype_named(example.dtype)), True)
-        # Only a trace records these.
-        dtype = None if type_.scalarType() is None else dtype_named(type_.dtype())
-        return Tensor.of(builder.input(name, None if name in builder.options.shape else type_.sizes(), dtype), True)
+        return Tensor.of(_tensor_input(builder, name, type_, example), True)
     if kind == "StringType" and isinstance(example, str):
         return example
     if kind not in ("TupleType", "ListType", "DictType"):
         raise Unsupported(f"its argument {name!r} is a {type_}, and inputs must be tensors or numbers")
+    return _container(builder, name, type_, example)
+
+
+def _tensor_input(builder: Builder, name: str, type_: Any, example: Any) -> Expr:
+    if isinstance(example, torch.Tensor | np.ndarray):
+        return builder.input(name, tuple(example.shape), dtype_named(example.dtype))
+    # Only a trace records these.
+    dtype = None if type_.scalarType() is None else dtype_named(type_.dtype())
+    return builder.input(name, None if name in builder.options.shape else type_.sizes(), dtype)
+
+
+def _container(builder: Builder, name: str, type_: Any, example: Any) -> Any:
+    kind = type_.kind()
     examples = example if isinstance(example, dict) else {str(index): x for index, x in enumerate(example or ())}
     if kind == "TupleType":
         fields = enumerate(type_.elements())

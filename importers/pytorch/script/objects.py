@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from importers.pytorch.dtypes import code_of_dtype, dtype_named, storage_key, to_array
+from importers.pytorch.dtypes import code_of_dtype, dtype_named, placement_of, to_array
 from importers.pytorch.evaluation.attributes import Attributes
 from importers.pytorch.values import UNINITIALIZED, Dict, List, Number, Slot, Tensor
 from span.ir.expr import next_serial
@@ -63,7 +63,7 @@ class Loader:
 
     def value(self, held: Any, name: str) -> Any:
         if isinstance(held, torch.Tensor):
-            return self._attributes.weight(name, storage_key(held), lambda: to_array(held, copy=self._copy))
+            return self._attributes.weights.get(name, placement_of(held), lambda: to_array(held, copy=self._copy))
         if isinstance(held, list | tuple):
             items = tuple(self.value(item, f"{name}.{index}") for index, item in enumerate(held))
             return List(items, 0) if isinstance(held, list) else items
@@ -90,7 +90,7 @@ class Loader:
         if bias is not None:
             parts["bias"] = bias
         return tuple(
-            self._attributes.weight(f"{name}.{key}", object(), functools.partial(to_array, part, copy=True))
+            self._attributes.weights.get(f"{name}.{key}", None, functools.partial(to_array, part, copy=True))
             for key, part in parts.items()
         )
 

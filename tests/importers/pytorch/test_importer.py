@@ -155,3 +155,10 @@ def test_a_cut_off_archive(archive, tmp_path):
 def test_what_is_not_a_graph(arguments, message):
     with pytest.raises(span.SpanError, match=message):
         from_pytorch(*arguments)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_file_for_the_lite_interpreter(tmp_path):
+    script = torch.jit.script(nn.Sequential(nn.Conv2d(2, 3, 1), nn.ReLU()).eval())
+    script._save_for_lite_interpreter(str(tmp_path / "plain.ptl"))
+    assert list(span.load(tmp_path / "plain.ptl", shape={"input": (1, 2, 4, 4)}).outputs) == ["output"]

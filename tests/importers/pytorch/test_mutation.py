@@ -221,3 +221,200 @@ def test_the_training_mode_warning_points_at_the_caller():
     with pytest.warns(UserWarning, match="training mode") as caught:
         from_pytorch(torch.nn.Linear(2, 3), example_inputs=(torch.ones(1, 2),))
     assert [warning.filename for warning in caught if "training" in str(warning.message)] == [__file__]
+
+
+def diagonal_by_einsum(x):
+    y = x[:, :3] * 1
+    diagonal = torch.einsum("ii->i", [y]).zero_()
+    return y, diagonal
+
+
+def ravel_copies_a_column(x):
+    y = x * 1
+    column, everything = y[:, 0].ravel(), y.ravel()
+    y.add_(1)
+    return column, everything
+
+
+def write_one_copy_of_an_expanded_row(x):
+    y = x[0] * 1
+    rows = y.expand(3, 5)
+    rows[0].add_(1)
+    y.unfold(0, 3, 1)[0].mul_(2)
+    return y, rows + 0
+
+
+def shift_towards_the_start(x):
+    y = x * 1
+    y[:, :-1] = y[:, 1:]
+    y[:, 0] += y[:, 4]
+    return y
+
+
+def reshape_is_another_tensor(x):
+    y = x * 1
+    y.reshape(3, 5).t_()
+    y.data.unsqueeze_(0)
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        diagonal_by_einsum,
+        ravel_copies_a_column,
+        write_one_copy_of_an_expanded_row,
+        shift_towards_the_start,
+    ],
+)
+def test_memory_is_shared_as_torch_shares_it(function):
+    check(function, tensor(3, 5), readers=READERS)
+
+
+def test_changing_the_shape_of_a_view_leaves_its_source():
+    check(reshape_is_another_tensor, tensor(3, 5), readers=["scripted"])
+
+
+def test_a_write_through_another_dtype():
+    def function(x):
+        y = x * 1
+        y.view(torch.int32)[0].bitwise_and_(0x7FFFFFFF)
+        return y
+
+    check(function, tensor(3, 5), readers=["exported"])
+
+
+def shift_towards_the_end(x):
+    y = x * 1
+    y[:, 1:] += y[:, :-1]
+    return y
+
+
+def add_to_overlapping_windows(x):
+    y = x * 1
+    y.unfold(1, 3, 1).add_(1)
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [(shift_towards_the_end, "also overwrites"), (add_to_overlapping_windows, "several elements are one")],
+)
+def test_a_write_that_depends_on_the_kernels_order_is_refused(function, reason):
+    with pytest.raises(span.UnsupportedOpError, match=reason):
+        check(function, tensor(3, 5), readers=["scripted"])
+    mod, _ = from_pytorch(torch.jit.script(function), [("x", ("m", "n"))])
+    with pytest.raises(span.ExecutionError, match=reason):
+        span.run(mod, [tensor(3, 5).numpy()])
+
+
+def test_columns_that_are_apart_need_no_check():
+    def function(x):
+        y = x * 1
+        y[:, 2] += y[:, 0]
+        y[:, :2] = y[:, 3:]
+        return y
+
+    mod = check(function, tensor(3, 5), readers=["scripted"], input_infos=[("x", ("n", 5))], also=[(tensor(4, 5),)])
+    assert "check" not in op_names(mod)
+
+
+def test_a_list_filled_in_a_branch_holds_the_tensor_itself():
+    def function(x):
+        y, z, found = x * 1, x * 2, []
+        if bool(x.sum() > 0):
+            found.append(y)
+        else:
+            found.append(z)
+        found[0].add_(1)
+        return y + z
+
+    with pytest.raises(span.UnsupportedOpError, match="may or may not share memory"):
+        check(function, tensor(3, 5), readers=["scripted"])
+
+
+class Overlapping(nn.Module):
+    def __init__(self, first, second):
+        super().__init__()
+        memory = tensor(4, 5)
+        self.register_buffer("read", first(memory))
+        self.register_buffer("written", second(memory))
+        self.eval()
+
+    def forward(self, x):
+        before = self.read * 1
+        self.written.add_(x.sum())
+        return before, self.read * 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "state"),
+    [
+        (lambda x: x, lambda x: x[:2], "read"),
+        (lambda x: x[:, 1], lambda x: x, "written"),
+        (lambda x: x[:3].t(), lambda x: x[1:, ::2], "read+written"),
+        (lambda x: x, lambda x: x, "read"),
+        (lambda x: x[:, 0], lambda x: x[:, 1], "written"),
+    ],
+    ids=["head", "column", "neither holds the other", "tied", "interleaved"],
+)
+def test_buffers_that_overlap_are_one_state(first, second, state):
+    calls = [(tensor(3, seed=seed),) for seed in range(3)]
+    for reader in ("scripted", "exported"):
+        assert set(check_state(Overlapping(first, second), calls, [reader]).state) <= {state, "written"}
+
+
+def test_buffers_that_overlap_in_a_file(tmp_path):
+    model, calls = Overlapping(lambda x: x, lambda x: x[1:3]), [(tensor(3, seed=seed),) for seed in range(2)]
+    check_state(model, calls, ["archive", "loaded"])
+    torch.export.save(torch.export.export(model, calls[0]), tmp_path / "model.pt2")
+    assert span.compare(tmp_path / "model.pt2").ok
+
+
+class Untied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a = self.b = torch.ones(3)
+
+    def forward(self, x):
+        self.a = self.a + x
+        return self.a * self.b
+
+
+def test_assigning_one_of_two_tied_attributes_leaves_the_other():
+    check_state(Untied().eval(), [(tensor(3, seed=seed),) for seed in range(3)], ["scripted"])
+
+
+class StartsEmpty(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rows = torch.zeros(0)
+
+    def forward(self, x):
+        facts = [self.rows.dim(), len(self.rows.shape), self.rows.size(-1), int(list(self.rows.size()) == [0])]
+        if self.rows.dim() == 1:
+            self.rows = torch.ones(1, 5)
+        total = self.rows.sum(0)
+        self.rows = x[x[:, 0] > 0]
+        return total, torch.tensor(facts)
+
+
+def test_the_rank_of_a_state_that_starts_out_empty():
+    # After the second call the state has no rows, and is still not the placeholder.
+    calls = [(tensor(3, 5) + shift,) for shift in (2, -2, 2, 0)]
+    assert set(check_state(StartsEmpty().eval(), calls, ["scripted"]).state) == {"rows", "rows.is_placeholder"}
+
+
+def test_a_custom_operator_that_writes_its_operand():
+    @torch.library.custom_op("modelspan_tests::double_in_place", mutates_args=["x"])
+    def double(x: torch.Tensor) -> None:
+        x.mul_(2)
+
+    def function(x):
+        y = x + 1
+        double(y)
+        return y * 3
+
+    with pytest.raises(span.UnsupportedOpError, match="changed in place"):
+        converters = {"modelspan_tests::double_in_place": lambda inputs, attrs: []}
+        check(function, tensor(3), readers=["exported"], custom_convert_map=converters)

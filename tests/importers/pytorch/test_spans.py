@@ -1,5 +1,7 @@
 """Names, module paths and lines, from every reader."""
 
+import collections
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -139,3 +141,44 @@ def test_an_lstm_that_returns_output_and_state_appears_once(reader):
     assert op_names(mod).count("lstm") == 1
     assert len(mod.outputs) == 3
     assert set(mod.params) == set(OutputAndState().state_dict())
+
+
+class Pasted(torch.nn.Module):
+    def forward(self, x):
+        y = 1 - x
+        y = 2 / y
+        y = 3 - y
+        a, b = y.mT, 5 * y
+        if bool(x.sum() > 0):
+            b = 7 + b
+        c = torch.cat(
+            [
+                a.T,
+                9 - b,
+            ]
+        )
+        return c.T
+
+
+@pytest.mark.parametrize("load", [lambda script: script, reloaded], ids=["live", "loaded"])
+def test_reflected_operators_and_properties_keep_their_line(load):
+    mod, _ = from_pytorch(load(torch.jit.script(Pasted().eval())), [("x", (2, 3))])
+    expected = {
+        "1 - x": ["negative", "add"],
+        "2 / y": ["divide", "multiply"],
+        "3 - y": ["negative", "add"],
+        "y.mT": ["transpose", "multiply"],
+        "7 + b": ["add"],
+        "a.T": ["transpose"],
+        "9 - b": ["negative", "add"],
+        "c.T": ["transpose"],
+    }
+    found = {text: sorted(op_names(mod.find(line_of(Pasted.forward, text)))) for text in expected}
+    assert found == {text: sorted(names) for text, names in expected.items()}
+
+
+def test_a_comma_or_a_semicolon_in_a_modules_name():
+    inner = torch.nn.Sequential(collections.OrderedDict({"a;b,c": torch.nn.Linear(4, 4)}))
+    net = torch.nn.Sequential(collections.OrderedDict({"(3, 3)": inner})).eval()
+    for reader in ("archive", "exported"):
+        assert check(net, tensor(2, 4), readers=[reader]).main.body.span.origins[0].scope == "(3, 3).a;b,c"

@@ -219,3 +219,13 @@ def test_dynamically_quantised_linear_layers(config):
 def test_static_quantisation_is_refused():
     with pytest.raises(span.UnsupportedOpError, match="only dynamic Linear is supported"):
         check(lambda x: torch.quantize_per_tensor(x, 0.1, 3, torch.quint8).dequantize(), tensor(2, 5))
+
+
+@pytest.mark.parametrize("reader", ["traced", "loaded"])
+def test_squeeze_of_a_size_that_is_never_one(reader):
+    infos = [("x", ("n", 4))]
+    check(lambda x: x.flatten().squeeze(-1), tensor(3, 4), readers=[reader], input_infos=infos, also=[(tensor(1, 4),)])
+
+
+def test_a_trace_says_whether_squeeze_took_an_axis():
+    check(lambda x: x.flatten().squeeze(-1), tensor(3, 4), input_infos=[("x", ("m", "n"))], also=[(tensor(2, 5),)])
