@@ -48,9 +48,19 @@ def _spread(parameter: Expr, x: Expr, axis: int, block_size: int) -> Expr:
 
 @op()
 def quantize(
-    x: Expr, scale: Expr, zero_point: Expr, *, axis: int = 0, block_size: int = 0, ties: Ties = "even"
+    x: Expr,
+    scale: Expr,
+    zero_point: Expr,
+    *,
+    axis: int = 0,
+    block_size: int = 0,
+    ties: Ties = "even",
+    reciprocal: bool = False,
 ) -> TensorType:
-    """`round(x / scale) + zero_point`, saturated to the integer dtype of `zero_point`."""
+    """`round(x / scale) + zero_point`, saturated to the integer dtype of `zero_point`.
+
+    With `reciprocal` the quotient is `x * (1 / scale)`, as in torch, which can fall on the other side of a tie.
+    """
     common_dtype(x, scale, kinds=FLOATS)
     _check_parameters(x, scale, zero_point, axis, block_size)
     if not is_integer(zero_point.dtype):
@@ -59,8 +69,11 @@ def quantize(
 
 
 @quantize.def_decomposition
-def _expand_quantize(x: Expr, scale: Expr, zero_point: Expr, *, axis: int, block_size: int, ties: Ties) -> Expr:
-    steps = round_ties(el.widen(x / _spread(scale, x, axis, block_size)), ties)
+def _expand_quantize(
+    x: Expr, scale: Expr, zero_point: Expr, *, axis: int, block_size: int, ties: Ties, reciprocal: bool
+) -> Expr:
+    factor = _spread(1 / scale if reciprocal else scale, x, axis, block_size)
+    steps = round_ties(el.widen(x * factor if reciprocal else x / factor), ties)
     exact = FLOAT64 if zero_point.dtype.itemsize > 2 else steps.dtype
     shifted = el.cast(steps, exact) + _spread(el.cast(zero_point, exact), x, axis, block_size)
     return el.cast(clip(shifted, *integer_range(zero_point.dtype)), zero_point.dtype)
