@@ -10,7 +10,7 @@ from span.ir.dtypes import INT64, DType
 from span.ir.expr import Expr
 from span.ops.elementwise import widen
 from span.ops.resampling import Interpolation, cubic_weight
-from span.ops.shapes import Size, along_axis, index_scalar
+from span.ops.shapes import Size, along_axis, index_scalar, size_product
 
 Outside: TypeAlias = Literal["zeros", "border", "reflection"]
 _CUBIC_COEFFICIENT = -0.75
@@ -56,6 +56,40 @@ def sample_points(
             values = values * ops.cast(weight, x.dtype)
         terms.append(values)
     return ops.move_axis(functools.reduce(ops.add, terms), -1, 1)
+
+
+def deformable_conv(
+    x: Expr,
+    weight: Expr,
+    offset: Expr,
+    bias: Expr | None,
+    mask: Expr | None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Sequence[int],
+    groups: int,
+    offset_groups: int,
+) -> Expr:
+    """Samples every tap at its shifted place; what is left is a convolution with a window of one.
+
+    `padding` is what comes before each spatial axis. The offsets' shape tells the rest.
+    """
+    batch, channels, *spatial = ops.sizes(x)
+    count, window, outputs = len(spatial), ops.sizes(weight)[2:], ops.sizes(offset)[2:]
+    shifts = ops.reshape(widen(offset), [batch * offset_groups, *window, count, *outputs])
+    positions = []
+    per_axis = zip(dilations, strides, padding, strict=True)
+    for axis, (dilation, stride, before) in enumerate(per_axis):
+        taps = along_axis(ops.iota(window[axis]) * dilation, axis, 2 * count)
+        places = taps + along_axis(ops.iota(outputs[axis]) * stride - before, count + axis, 2 * count)
+        positions.append(ops.select(shifts, 1 + count, axis) + ops.cast(places, shifts.dtype))
+    grouped = ops.reshape(widen(x), [batch * offset_groups, channels // offset_groups, *spatial])
+    sampled = ops.cast(sample_points(grouped, positions, "linear"), x.dtype)
+    if mask is not None:
+        sampled = sampled * ops.reshape(mask, [batch * offset_groups, 1, *window, *outputs])
+    columns = ops.reshape(sampled, [batch, channels * size_product(window), *outputs])
+    return ops.conv(columns, ops.reshape(weight, [ops.size(weight, 0), -1, *[1] * count]), bias, groups=groups)
 
 
 def affine_grid(theta: Expr, sizes: Sequence[Size], *, align_corners: bool) -> Expr:

@@ -10,10 +10,9 @@ from importers.onnx.table import converter
 from span import ops
 from span.ir.dtypes import FLOAT32, is_float
 from span.ir.expr import Expr
-from span.ops.elementwise import widen
 from span.ops.images import decode_image
 from span.ops.resampling import Interpolation
-from span.ops.shapes import along_axis, size_product, vector_sizes
+from span.ops.shapes import vector_sizes
 
 _INTERPOLATIONS: dict[str, Interpolation] = {
     "nearest": "nearest",
@@ -84,23 +83,20 @@ def deform_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Expr:
-    """Samples every tap at its shifted place; what is left is a convolution with a window of one."""
     check_kernel_shape(weight, kernel_shape)
-    batch, channels, *spatial = ops.sizes(x)
-    count, window, outputs = len(spatial), ops.sizes(weight)[2:], ops.sizes(offset)[2:]
-    shifts = ops.reshape(widen(offset), [batch * offset_group, *window, count, *outputs])
-    positions = []
-    per_axis = zip(dilations or [1] * count, strides or [1] * count, pad_pairs(pads, count), strict=True)
-    for axis, (dilation, stride, (before, _)) in enumerate(per_axis):
-        taps = along_axis(ops.iota(window[axis]) * dilation, axis, 2 * count)
-        places = taps + along_axis(ops.iota(outputs[axis]) * stride - before, count + axis, 2 * count)
-        positions.append(ops.select(shifts, 1 + count, axis) + ops.cast(places, shifts.dtype))
-    grouped = ops.reshape(widen(x), [batch * offset_group, channels // offset_group, *spatial])
-    sampled = ops.cast(grid_sampling.sample_points(grouped, positions, "linear"), x.dtype)
-    if mask is not None:
-        sampled = sampled * ops.reshape(mask, [batch * offset_group, 1, *window, *outputs])
-    columns = ops.reshape(sampled, [batch, channels * size_product(window), *outputs])
-    return ops.conv(columns, ops.reshape(weight, [ops.size(weight, 0), -1, *[1] * count]), bias, groups=group)
+    count = x.rank - 2
+    return grid_sampling.deformable_conv(
+        x,
+        weight,
+        offset,
+        bias,
+        mask,
+        strides=strides or [1] * count,
+        dilations=dilations or [1] * count,
+        padding=[before for before, _ in pad_pairs(pads, count)],
+        groups=group,
+        offset_groups=offset_group,
+    )
 
 
 @converter("ImageDecoder", since=20)
