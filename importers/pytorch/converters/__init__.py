@@ -2,6 +2,7 @@
 
 from importers.pytorch.converters import (  # noqa: F401
     activations,
+    affine_quantization,
     arithmetic,
     assertions,
     attention,
@@ -18,6 +19,7 @@ from importers.pytorch.converters import (  # noqa: F401
     normalization,
     pooling,
     quantized,
+    quantized_products,
     random,
     recurrent,
     reductions,
@@ -26,4 +28,5 @@ from importers.pytorch.converters import (  # noqa: F401
     sorting,
     special,
     views,
+    vision,
 )

@@ -1,5 +1,6 @@
 """Matrix products and distances."""
 
+import itertools
 import string
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +15,9 @@ from importers.pytorch.promotion import Scalar, as_tensor, promoted
 from importers.pytorch.table import aten
 from span import ops
 from span.ir.attributes import normal_axes
-from span.ir.dtypes import INT64, is_float
+from span.ir.dtypes import INT64, DType, is_float
 from span.ir.expr import Expr, const
-from span.ops.shapes import along_axis
+from span.ops.shapes import Size, along_axis
 
 
 @aten("linear")
@@ -35,6 +36,26 @@ def matmul(x: Expr, other: Expr) -> Expr:
 aten("mm", "bmm")(lambda x, mat2: x @ mat2)
 aten("mv")(lambda x, vec: x @ vec)
 aten("dot")(lambda x, tensor: x @ tensor)
+
+
+@aten("transformers::grouped_mm_fallback")
+def rows_by_group(x: Expr, weight: Expr, offs: Expr) -> Expr:
+    """Each run of rows times its own matrix, as in a mixture of experts. `offs` are the ends of the runs."""
+    count, rows = weight.shape[0], ops.size(x, 0)
+    if not isinstance(count, int):
+        raise Unsupported("the number of its groups must be known at import")
+    ends: list[Size] = [0, *(ops.select(ops.cast(offs, INT64), 0, group) for group in range(count))]
+    runs = enumerate(itertools.pairwise(ends))
+    products = [ops.slice_axis(x, 0, start, end) @ ops.select(weight, 0, group) for group, (start, end) in runs]
+    return ops.reshape(ops.pad(ops.concat(products, 0), [0, 0], [rows - ends[-1], 0]), [rows, ops.size(weight, 2)])
+
+
+@aten("_grouped_mm")
+def grouped_mm(x: Expr, mat2: Expr, offs: Expr | None = None, out_dtype: DType | None = None) -> Expr:
+    if mat2.rank != 3 or x.rank != (3 if offs is None else 2):
+        raise Unsupported("it is only supported with a matrix for each group")
+    x, mat2 = (ops.cast(operand, x.dtype if out_dtype is None else out_dtype) for operand in (x, mat2))
+    return x @ mat2 if offs is None else rows_by_group(x, mat2, offs)
 
 
 def _accumulated(x: Expr, product: Expr, beta: Scalar, alpha: Scalar) -> Expr:

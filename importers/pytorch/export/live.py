@@ -2,7 +2,7 @@
 
 import importlib
 import operator
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from importers.pytorch.export.graph import (
     leaf_keys,
     python_op_type,
 )
+from importers.pytorch.export.subclasses import inner_tensors, with_reachable_inner_tensors
 from importers.pytorch.export.symbols import input_shapes
 from importers.pytorch.memory.layouts import strides_are_contiguous
 from span.errors import InvalidModelError
@@ -28,7 +29,7 @@ from span.ir.dtypes import INT64
 
 
 def read_program(exported: Any) -> Program:
-    graph = read_graph(exported.graph_module)
+    exported = with_reachable_inner_tensors(exported)
     examples = {node.name: node.meta.get("val") for node in exported.graph.nodes if node.op == "placeholder"}
     specs = exported.graph_signature.input_specs
     given = {spec.arg.name: examples[spec.arg.name] for spec in specs if spec.kind.name == "USER_INPUT"}
@@ -38,33 +39,47 @@ def read_program(exported: Any) -> Program:
         zip(sizes, input_shapes([list(map(_formula, shape)) for shape in sizes.values()], names), strict=True)
     )
 
+    held = {**exported.constants, **exported.state_dict}
+    weights = {spec.arg.name: (spec.target, held.get(spec.target)) for spec in specs if spec.arg.name not in given}
+    # What the graph takes out of a subclass becomes a weight of its own.
+    inner = inner_tensors(exported, weights)
+    graph = read_graph(exported.graph_module, inner)
+
     def read_input(spec: Any) -> Any:
         name = spec.arg.name
         if name in shapes:
             return UserInput(name, shapes[name], dtype_named(given[name].dtype))
         if name in given:
             return UserInput(name, (), INT64, True) if isinstance(given[name], torch.SymInt) else spec.arg.value
-        tensor = exported.state_dict.get(spec.target, exported.constants.get(spec.target))
-        if spec.kind.name == "TOKEN":
-            return None
-        if not isinstance(tensor, torch.Tensor):
-            raise InvalidModelError(f"the program holds {spec.target!r}, which is an object rather than a tensor")
-        return Weight(spec.target, placement_of(tensor), lambda: to_array(tensor, copy=True))
+        return None if spec.kind.name == "TOKEN" else _weight(*weights[name])
 
-    mutates = {
-        position: spec.target if spec.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION") else None
-        for position, spec in enumerate(exported.graph_signature.output_specs)
-        if spec.kind.name != "USER_OUTPUT"
-    }
+    inputs = [*map(read_input, specs), *(_weight(*part) for part in inner.values())]
     ranges = {
         names.get(str(size), str(size)): (_bound(limits.lower), _bound(limits.upper))
         for size, limits in exported.range_constraints.items()
     }
     keys = list(leaf_keys(_structure(exported.call_spec.out_spec)))
-    return Program(graph, list(map(read_input, specs)), mutates, keys, ranges, getattr(exported, "_guards_code", ()))
+    return Program(graph, inputs, _mutations(exported), keys, ranges, getattr(exported, "_guards_code", ()))
 
 
-def read_graph(module: Any) -> Graph:
+def _weight(path: str, tensor: Any) -> Weight | None:
+    if not isinstance(tensor, torch.Tensor):
+        raise InvalidModelError(f"the program holds {path!r}, which is an object rather than a tensor")
+    if hasattr(tensor, "__tensor_flatten__"):
+        return None
+    return Weight(path, placement_of(tensor), lambda: to_array(tensor, copy=True))
+
+
+def _mutations(exported: Any) -> dict[int, str | None]:
+    return {
+        position: spec.target if spec.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION") else None
+        for position, spec in enumerate(exported.graph_signature.output_specs)
+        if spec.kind.name != "USER_OUTPUT"
+    }
+
+
+def read_graph(module: Any, lifted: Collection[str] = ()) -> Graph:
+    """The `lifted` nodes become further inputs, after the graph's own."""
     inputs: list[str] = []
     nodes: list[ExportNode] = []
     outputs: Any = []
@@ -77,13 +92,7 @@ def read_graph(module: Any) -> Graph:
                 return Ref(picks.get(value.name, value.name))
             held = operator.attrgetter(value.target)(module)
             return to_array(held, copy=True) if isinstance(held, torch.Tensor) else read_graph(held)
-        if isinstance(value, list | tuple):
-            return list(map(argument, value))
-        if isinstance(value, torch.dtype):
-            return dtype_named(value)
-        if isinstance(value, torch.device | torch.layout | torch.memory_format):
-            return str(value).removeprefix("torch.")
-        return _op_type(value) if isinstance(value, torch._ops.OpOverload) else value
+        return list(map(argument, value)) if isinstance(value, list | tuple) else plain_argument(value)
 
     def results(node: Any, example: Any) -> Any:
         if not isinstance(example, list | tuple):
@@ -101,26 +110,43 @@ def read_graph(module: Any) -> Graph:
             inputs.append(node.name)
         elif node.op == "output":
             outputs = argument(node.args[0])
-        elif node.op != "get_attr" and node.name not in picks:
-            schema = node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else None
-            names = [item.name for item in schema] if schema else list(map(str, range(len(node.args))))
-            given = {**dict(zip(names, node.args, strict=False)), **node.kwargs}
-            stack = node.meta.get("nn_module_stack") or {"": ("",)}
-            scope = list(stack.values())[-1][0]
-            example = node.meta.get("val")
-            nodes.append(
-                ExportNode(
-                    node.name,
-                    _op_type(node.target),
-                    scope=scope,
-                    frames=frames_of(node.meta.get("stack_trace") or ""),
-                    overload=node.target._schema.overload_name if schema is not None else "",
-                    arguments={name: argument(given[name]) for name in (*names, *given) if name in given},
-                    results=results(node, example),
-                    declared=_declared(example),
-                )
-            )
-    return Graph(inputs, nodes, outputs if isinstance(outputs, list) else [outputs])
+        elif node.op != "get_attr" and node.name not in picks and node.name not in lifted:
+            arguments = {
+                name: argument(value) for name, value in named_arguments(node.target, node.args, node.kwargs).items()
+            }
+            nodes.append(_node(node, arguments, results(node, node.meta.get("val"))))
+    return Graph([*inputs, *lifted], nodes, outputs if isinstance(outputs, list) else [outputs])
+
+
+def named_arguments(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments in the order of its schema, or numbered if it has none."""
+    is_operator = isinstance(target, torch._ops.OpOverload)
+    names = [item.name for item in target._schema.arguments] if is_operator else list(map(str, range(len(args))))
+    given = {**dict(zip(names, args, strict=False)), **kwargs}
+    return {name: given[name] for name in (*names, *given) if name in given}
+
+
+def plain_argument(value: Any) -> Any:
+    """An argument that holds no tensor, as a `Graph` has it."""
+    if isinstance(value, torch.dtype):
+        return dtype_named(value)
+    if isinstance(value, torch.device | torch.layout | torch.memory_format):
+        return str(value).removeprefix("torch.")
+    return _op_type(value) if isinstance(value, torch._ops.OpOverload) else value
+
+
+def _node(node: Any, arguments: dict[str, Any], results: Any) -> ExportNode:
+    stack = node.meta.get("nn_module_stack") or {"": ("",)}
+    return ExportNode(
+        node.name,
+        _op_type(node.target),
+        scope=list(stack.values())[-1][0],
+        frames=frames_of(node.meta.get("stack_trace") or ""),
+        overload=node.target._schema.overload_name if isinstance(node.target, torch._ops.OpOverload) else "",
+        arguments=arguments,
+        results=results,
+        declared=_declared(node.meta.get("val")),
+    )
 
 
 def _op_type(target: Any) -> str:

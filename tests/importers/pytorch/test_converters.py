@@ -185,3 +185,10 @@ def test_singular_vectors_are_refused():
     check(lambda x: torch.linalg.svd(x)[1], tensor(3, 5))
     with pytest.raises(span.UnsupportedOpError, match="signs of singular vectors"):
         check(lambda x: tuple(torch.linalg.svd(x)), tensor(3, 5))
+
+
+def test_grouped_products():
+    """The second group is empty."""
+    weight, ends = tensor(3, 8, 4), torch.tensor([2, 2, 5], dtype=torch.int32)
+    check(lambda x: torch._grouped_mm(x, weight, ends), tensor(5, 8), readers=["traced"])
+    check(lambda x: torch._grouped_mm(x, weight), tensor(3, 4, 8), readers=["traced"])

@@ -68,6 +68,7 @@ ARCHITECTURES = {
     "bloom": ({"hidden_size": 32, "n_layer": 2, "n_head": 4, "vocab_size": 99}, text),
     "llama": (DECODER, text),
     "mistral": ({**DECODER, "sliding_window": 4}, text),
+    "mixtral": ({**DECODER, "intermediate_size": 36, "num_local_experts": 4}, text),
     "qwen3": (DECODER, text),
     "gemma2": ({**DECODER, "sliding_window": 4}, text),
     "phi": (TEXT, text),
