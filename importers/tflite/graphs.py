@@ -15,7 +15,9 @@ from importers.tflite.options import custom_options
 from importers.tflite.resources import Resources, state_shape
 from importers.tflite.tensor_data import PACKED_BITS, dtype_of, stored_values
 from span.errors import ConversionError, InvalidModelError, counted
+from span.ir.dtypes import BOOL, DType
 from span.ir.expr import Expr
+from span.ir.types import TensorType
 from span.ops.quantized import unpack_bits
 from span.ops.quantized.encoding import Kernels
 
@@ -97,6 +99,9 @@ class Conversion:
             raise ConversionError(
                 f"the operator has {counted(len(node.operator.outputs), 'result')}, not {len(results)}"
             )
+        if node.op_type not in self.builder.options.custom_convert_map:
+            for tensor, result in zip(node.operator.outputs, results, strict=True):
+                _check_dtype(tensor, result, inputs)
         return results
 
     def _value(self, tensor: Tensor, values: dict[Tensor, Any]) -> Any:
@@ -137,6 +142,19 @@ class Conversion:
     @functools.cached_property
     def _has_state(self) -> bool:
         return any(_has_own_state(operator) for graph in self.model.subgraphs for operator in graph.operators)
+
+
+def _check_dtype(tensor: Tensor, result: Any, operands: Sequence[Any]) -> None:
+    """Many kernels overrule the declared type with an operand's, or with bool. No other difference may pass."""
+    dtype = _dtype(result)
+    if dtype is None or tensor.obstacle or dtype == dtype_of(tensor) or dtype == BOOL:
+        return
+    if not any(dtype == given for given in map(_dtype, operands) if given is not None):
+        raise Unsupported(f"it computes {dtype}, but its result {tensor.label!r} is declared as {tensor.type_name}")
+
+
+def _dtype(value: Any) -> DType | None:
+    return value.dtype if isinstance(value, Expr) and isinstance(value.type, TensorType) else None
 
 
 def _has_own_state(operator: Operator) -> bool:

@@ -63,9 +63,9 @@ def embedding_lookup(ids: Expr, table: Expr, *, node: Node) -> Expr:
         return ops.cast(rows, node.dtype)
     given = parameters(node, node.input(1))
     if not given.scale.rank or (given.axis and not given.block_size):
-        return hybrid_weight(rows, node, 1)
+        return ops.cast(hybrid_weight(rows, node, 1), node.dtype)
     scale, zero_point = (ops.gather(part, ids, axis=0) if part.rank else part for part in given[:2])
-    return dequantized(rows, given._replace(scale=scale, zero_point=zero_point))
+    return ops.cast(dequantized(rows, given._replace(scale=scale, zero_point=zero_point)), node.dtype)
 
 
 def find_keys(wanted: Expr, keys: Expr, values: Expr, default: Any) -> tuple[Expr, Expr]:

@@ -34,7 +34,7 @@ def window_padding(padding: str) -> Literal["same", 0]:
 def _float_operands(x: Expr, weight: Expr, node: Node, axes: Sequence[int], symmetric: bool) -> tuple[Expr, Expr]:
     if is_float(weight.dtype):
         return x, ops.cast(weight, x.dtype)
-    return q.dynamic_fake_quantize(x, axes=axes, symmetric=symmetric), hybrid_weight(weight, node, 1)
+    return q.dynamic_fake_quantize(x, axes=axes, symmetric=symmetric), ops.cast(hybrid_weight(weight, node, 1), x.dtype)
 
 
 def _integer_operands(node: Node, data: int, output_axis: int, activation: str) -> tuple[Expr, dict[str, Any]]:

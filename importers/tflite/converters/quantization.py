@@ -72,14 +72,14 @@ def hybrid_weight(weight: Expr, node: Node, position: int) -> Expr:
 
 @converter("DEQUANTIZE")
 def dequantize(x: Expr, *, node: Node) -> Expr:
-    return in_floats(x, node, 0)
+    return ops.cast(in_floats(x, node, 0), node.dtype if is_float(node.dtype) else FLOAT32)
 
 
 @quantized("QUANTIZE")
 def quantize(x: Expr, *, node: Node) -> Expr:
     given = parameters(node, node.output)
     if is_float(x.dtype):
-        result = ops.quantize(x, given.scale, given.zero_point, axis=given.axis, ties="away")
+        result = ops.quantize(ops.cast(x, FLOAT32), given.scale, given.zero_point, axis=given.axis, ties="away")
     else:
         result = q.requantize(x, dtype=node.dtype, rounding="twice", **encodings(node))
     if bits := PACKED_BITS.get(node.output.type_name):

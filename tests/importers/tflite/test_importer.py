@@ -205,3 +205,8 @@ def test_neither_tensorflow_nor_litert_is_loaded(path):
 def test_an_input_of_unknown_rank_takes_any_shape():
     content = build(apply("NEG", feed(np.float32(1), name="x")))
     check_import(lambda **options: from_tflite(content, {"x": X.shape}, **options), [X], [-X])
+
+
+def test_a_declared_result_type_is_never_replaced_by_one_of_our_own():
+    with pytest.raises(span.UnsupportedOpError, match="computes int64, but its result 't1' is declared as int32"):
+        from_tflite(build(apply("WHERE", feed(X > 0), out="int32")))

@@ -82,3 +82,10 @@ def test_reverse_sequence():
 def test_diagonals():
     check(apply("MATRIX_DIAG", feed(X)))
     check(apply("MATRIX_SET_DIAG", feed(X), feed(sample(3, 4))))
+
+
+@pytest.mark.parametrize("scales", [0.1, [0.1, 0.02, 0.3]])
+def test_a_quantised_embedding_may_give_float16(scales):
+    values = sample(3, 6, dtype="int8", low=-8, high=8)
+    for table in (constant(values, (scales, 0)), packed(values, 4, (scales, 0))):
+        check(apply("EMBEDDING_LOOKUP", feed(IDS), table, out="float16"), tolerance=0)

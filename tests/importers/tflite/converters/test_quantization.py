@@ -7,7 +7,7 @@ import span
 from importers import from_tflite
 from tests.support.importing import op_names
 from tests.support.matching import sample
-from tests.support.tflite_building import Tensor, apply, build, check, constant, feed, packed
+from tests.support.tflite_building import Tensor, apply, build, check, check_against, constant, feed, packed
 from tests.support.tflite_quantized import encoding, every, layer, noise
 
 DTYPES = ["uint8", "int8", "int16"]
@@ -263,3 +263,15 @@ def test_fully_connected_to_a_wider_result():
 def test_16_bit_weights():
     x, weights = feed(noise("int16", 101, 7), (1e-4, 0)), constant(noise("int16", 33, 7), (3e-5, 0))
     check(apply("FULLY_CONNECTED", x, weights, None, out=Tensor("int16", (3e-4, 0))))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_quantize_from_float16(dtype):
+    check(apply("QUANTIZE", feed(sample(301, dtype="float16")), out=Tensor(dtype, encoding(dtype, 0.9))))
+
+
+def test_dequantize_gives_the_declared_float_type():
+    """LiteRT's CPU kernel always gives float32, but the operators after it expect what is declared."""
+    check_against(
+        apply("DEQUANTIZE", feed(every("int8"), (0.25, 3)), out="float16"), np.float16(every("int8") / 4 - 0.75)
+    )
