@@ -29,7 +29,8 @@ def check_destinations(ctx: click.Context) -> None:
     for param in ctx.command.params:
         if (flags := _WRITING.intersection(param.opts)) and (value := ctx.params.get(param.name or "")):
             flag, path = flags.pop(), Path(value)
-            check_destination(path, is_model=param.type is MODEL_PATH)
+            if not (param.type is MODEL_PATH and _stays_a_span_file(path, ctx)):
+                check_destination(path, is_model=param.type is MODEL_PATH)
             other = written.setdefault(os.path.realpath(path), flag)
             if other != flag and (os.path.isfile(path) or not os.path.exists(path)):
                 raise UsageError(f"{other} and {flag} both name {printable(str(path))}; give each a file of its own")
@@ -45,8 +46,14 @@ def check_destination(path: Path, *, is_model: bool = False) -> None:
             raise UsageError(f"{shown} is read by this command, and would be lost; write to another name")
         if os.path.isfile(path) and _is_part_of(path.resolve(), source.resolve()):
             raise UsageError(f"{shown} is a part of {printable(str(source))}, and would be lost; write to another name")
-    if not is_model and os.path.isfile(path) and _is_model(path):
+    if not is_model and os.path.isfile(path) and _format_name(path):
         raise UsageError(f"{shown} is a model, and this report would replace it; write to another name")
+
+
+def _stays_a_span_file(path: Path, ctx: click.Context) -> bool:
+    """A .span file is Modelspan's own work, and may be rewritten in place."""
+    is_span = path.suffix.lower() == ".span" and ctx.params.get("format_") in (None, "span")
+    return is_span and os.path.isfile(path) and _format_name(path) == "span"
 
 
 def _sources(ctx: click.Context) -> Iterator[Path]:
@@ -78,9 +85,8 @@ def _is_part_of(path: Path, source: Path) -> bool:
         return re.search(rb"location\x12.{1,2}(\./)?" + name, content, re.DOTALL) is not None
 
 
-def _is_model(path: Path) -> bool:
+def _format_name(path: Path) -> str | None:
     try:
-        detect_format(path)
+        return detect_format(path).name
     except InvalidModelError:
-        return False
-    return True
+        return None
