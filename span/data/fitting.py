@@ -4,7 +4,7 @@ Only what has one meaning is done: a wider or narrower dtype, and axes of size 1
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,19 +27,32 @@ def fit_value(
     if isinstance(type_, OptionalType) and given is not None:
         return fit_value(given, type_.element, encoding, preprocessing)
     if isinstance(type_, SequenceType) and isinstance(given, list | tuple):
-        fitted = [_with_dtype(as_array(x), type_.dtype, None) if hasattr(x, "dtype") else (x, []) for x in given]
-        return [value for value, _ in fitted], list(dict.fromkeys(step for _, steps in fitted for step in steps))
+        return _fit_elements(given, type_.dtype)
     if not isinstance(type_, TensorType) or given is None:
         return given, []
     if isinstance(given, Picture | Sound):
-        # Pixels are what a quantised model's bytes usually stand for. Sound has no such custom.
-        real = encoding is not None and isinstance(given, Sound)
-        array, steps = given.as_array(TensorType(type_.shape) if real else type_, preprocessing)
-        array, typing = _with_dtype(array, type_.dtype, encoding)
-        return np.ascontiguousarray(array), steps + (typing if encoding else [])
-    array, typing = _with_dtype(as_array(given), type_.dtype, encoding) if hasattr(given, "dtype") else (given, [])
-    array, shaping = _with_shape(array if hasattr(array, "shape") else _literal(array, type_.dtype), type_.shape)
+        return _fit_recording(given, type_, encoding, preprocessing)
+    if hasattr(given, "dtype"):
+        array, typing = _with_dtype(as_array(given), type_.dtype, encoding)
+    else:
+        array, typing = _literal(given, type_.dtype), []
+    array, shaping = _with_shape(array, type_.shape)
     return array, typing + shaping
+
+
+def _fit_elements(given: Sequence[Any], dtype: DType) -> tuple[Value, list[str]]:
+    fitted = [_with_dtype(as_array(x), dtype, None) if hasattr(x, "dtype") else (x, []) for x in given]
+    return [value for value, _ in fitted], list(dict.fromkeys(step for _, steps in fitted for step in steps))
+
+
+def _fit_recording(
+    given: Picture | Sound, type_: TensorType, encoding: Quantization | None, preprocessing: Preprocessing
+) -> tuple[Value, list[str]]:
+    # Pixels are what a quantised model's bytes usually stand for. Sound has no such custom.
+    real = encoding is not None and isinstance(given, Sound)
+    array, steps = given.as_array(TensorType(type_.shape) if real else type_, preprocessing)
+    array, typing = _with_dtype(array, type_.dtype, encoding)
+    return np.ascontiguousarray(array), steps + (typing if encoding else [])
 
 
 def as_array(tensor: Any) -> Array:
@@ -54,7 +67,7 @@ def as_array(tensor: Any) -> Array:
         raise InputError(f"expected an array, got {type(tensor).__name__}: {error}") from error
 
 
-def _literal(given: Any, dtype: DType) -> Any:
+def _literal(given: Any, dtype: DType) -> Array:
     """Python's numbers and lists have no dtype of their own, so they take the input's."""
     try:
         array = np.asarray(given)

@@ -28,7 +28,9 @@ _MOST_ELEMENTS = 1 << 26
 # Each symbol that is set apart from the others costs a few passes over the model.
 _MOST_SET_APART = 8
 _TIME = re.compile("seq|len|time", re.IGNORECASE)
-_PAST_LENGTH = re.compile(r"past_\w*len(gth)?", re.IGNORECASE)
+# A sliding window's cache keeps its length, however many tokens have passed.
+_WINDOW = re.compile("sliding|window", re.IGNORECASE)
+_PAST_LENGTH = re.compile(r"past_(?!sliding|window)\w*len(gth)?", re.IGNORECASE)
 
 
 class Decoder(NamedTuple):
@@ -46,14 +48,10 @@ class Symbols:
         self._mod = mod
         self._types = {name: type_ for name, type_ in mod.inputs.items() if isinstance(type_, TensorType)}
         self._roles = {name: role_of(name, type_) for name, type_ in self._types.items()}
-        shapes = [type_.shape for type_ in self._types.values()]
-        self.all = _symbols(dim for shape in shapes for dim in shape)
+        self.all = _symbols(type_.shape for type_ in self._types.values())
         self.batch = self._batch()
-        caches = [shape for name, shape in self._shapes(Role.CACHE).items() if not is_of_encoder(name)]
-        self._named_past = [name for name in self.all if _PAST_LENGTH.fullmatch(name)]
-        taken = {*self.batch, *_symbols(dim for shape in self._shapes(Role.DATA).values() for dim in shape)}
-        cached = [name for name in _symbols(dim for shape in caches for dim in shape) if name not in taken]
-        self.past = list(dict.fromkeys(self._named_past + cached))
+        self._named_past = list(filter(_PAST_LENGTH.fullmatch, self.all))
+        self.past = self._past()
         self.decoder = self._decoder()
         derived = self.decoder.totals if self.decoder else ()
         self.lengths = [name for name in self.all if name not in (*self.batch, *self.past, *derived)]
@@ -69,7 +67,11 @@ class Symbols:
             for batch in (dict.fromkeys(self.batch, 1), {})
             for length in _FIRST_LENGTHS
         ]
-        return next((sizes for sizes in choices if self._fits(sizes, thorough=False)), choices[0])
+        sizes = next((sizes for sizes in choices if self._fits(sizes, thorough=False)), choices[0])
+        # Only a window's cache has to be as long as the window.
+        windows = {name: sizes[name] for name in filter(_WINDOW.search, self.lengths)}
+        shorter = {**choices[0], **windows}
+        return shorter if windows and self._fits(shorter, thorough=True) else sizes
 
     def others(self, first: Mapping[str, Dim], known: Mapping[str, Dim]) -> Iterator[Sizes]:
         """Other sizes that fit, best first: every symbol changed and unlike the rest, then fewer changes."""
@@ -80,9 +82,7 @@ class Symbols:
             sizes = self._moved([name for name in group if name not in known], start, sizes, known)
             stages.append(sizes)
         lengths = [name for name in self.lengths if name not in known]
-        for name in lengths[1:_MOST_SET_APART]:
-            if sum(sizes[other] == sizes[name] for other in self.lengths) > 1:
-                sizes = self._moved([name], start, sizes, known)
+        sizes = self._set_apart(lengths[1:_MOST_SET_APART], start, sizes, known)
         # The types do not show every limit, so the caller may need sizes that ask less of the model.
         doubled = {name: 2 * start[name] for name in lengths}
         same_batch = {name: start[name] for name in self.batch}
@@ -93,6 +93,12 @@ class Symbols:
             if choice not in seen and (at < 2 or self._fits(choice, thorough=True)):
                 seen.append(choice)
                 yield choice
+
+    def _set_apart(self, names: list[str], start: Sizes, sizes: Sizes, known: Sizes) -> Sizes:
+        for name in names:
+            if sum(sizes[other] == sizes[name] for other in self.lengths) > 1:
+                sizes = self._moved([name], start, sizes, known)
+        return sizes
 
     def _moved(self, names: list[str], start: Sizes, sizes: Sizes, known: Sizes) -> Sizes:
         """`sizes` with `names` at their next values that fit, and that no other axis has if that is possible."""
@@ -119,35 +125,40 @@ class Symbols:
     def _shapes(self, role: Role) -> dict[str, Shape]:
         return {name: type_.shape for name, type_ in self._types.items() if self._roles[name] is role}
 
+    def _own_shapes(self, role: Role) -> dict[str, Shape]:
+        """Those of a decoder's own sequence."""
+        return {name: shape for name, shape in self._shapes(role).items() if shape and not is_of_encoder(name)}
+
     def _batch(self) -> list[str]:
         shapes = [type_.shape for type_ in self._types.values()]
-        inner = _symbols(dim for shape in shapes for dim in shape[1:])
-        leading = {name for shape in shapes if len(shape) > 1 for name in symbols_in(shape[0])}.difference(inner)
+        leading = set(_symbols(shape[:1] for shape in shapes if shape[1:])) - set(_symbols(s[1:] for s in shapes))
         # A recurrent state that is passed in has its batch on an inner axis, and lengths have no other.
-        per_row = (*self._shapes(Role.STATE).values(), *self._shapes(Role.LENGTH).values())
-        data = _symbols(dim for shape in self._shapes(Role.DATA).values() for dim in shape[1:])
-        rows = {name for name in _symbols(dim for shape in per_row for dim in shape) if not _TIME.search(name)}
-        return [
-            name for name in self.all if name in leading or name in rows.difference(data) or "batch" in name.lower()
-        ]
+        per_row = _symbols([*self._shapes(Role.STATE).values(), *self._shapes(Role.LENGTH).values()])
+        inner = _symbols(shape[1:] for shape in self._shapes(Role.DATA).values())
+        rows = set(itertools.filterfalse(_TIME.search, per_row)).difference(inner)
+        return [name for name in self.all if name in leading | rows or "batch" in name.lower()]
+
+    def _past(self) -> list[str]:
+        taken = {*self.batch, *_symbols(self._shapes(Role.DATA).values())}
+        cached = [name for name in _symbols(self._own_shapes(Role.CACHE).values()) if name not in taken]
+        return [name for name in dict.fromkeys(self._named_past + cached) if not _WINDOW.search(name)]
+
+    def _new_tokens(self) -> Dim | None:
+        own = self._own_shapes(Role.DATA)
+        ids = [shape[-1] for name, shape in own.items() if len(shape) <= 2 and is_integer(self._types[name].dtype)]
+        embeddings = [shape[1] for shape in own.values() if len(shape) == 3]
+        return next(iter(ids + embeddings), None)
 
     def _decoder(self) -> Decoder | None:
-        own = {name: shape for name, shape in self._shapes(Role.DATA).items() if not is_of_encoder(name)}
-        ids = [shape[-1] for name, shape in own.items() if len(shape) in (1, 2) and is_integer(self._types[name].dtype)]
-        embeddings = [shape[1] for shape in own.values() if len(shape) == 3]
-        new = next(iter(ids + embeddings), None)
-        if not self.past or new is None:
+        if not self.past or (new := self._new_tokens()) is None:
             return None
-        masks = {name: shape for name, shape in self._shapes(Role.MASK).items() if shape and not is_of_encoder(name)}
+        masks = self._own_shapes(Role.MASK)
         # Beside a decoder's own mask, a plain one is the encoder's.
         masks = {name: shape for name, shape in masks.items() if "decoder" in name} or masks
-        ends = [shape[-1].name for shape in masks.values() if isinstance(shape[-1], SymbolicDim)]
-        others = {*self.batch, *self.past, *self._encoder_symbols(), *symbols_in(new)}
-        totals = frozenset(name for name in ends if name is not None and name not in others)
-        return Decoder(as_dim(self.past[0]), new, totals)
-
-    def _encoder_symbols(self) -> list[str]:
-        return _symbols(dim for name, type_ in self._types.items() if is_of_encoder(name) for dim in type_.shape)
+        ends = {shape[-1].name for shape in masks.values() if isinstance(shape[-1], SymbolicDim) and shape[-1].name}
+        encoder = _symbols(type_.shape for name, type_ in self._types.items() if is_of_encoder(name))
+        totals = ends.difference(self.batch, self.past, encoder, symbols_in(new))
+        return Decoder(as_dim(self.past[0]), new, frozenset(totals))
 
     def _solved(self, known: Mapping[str, Dim]) -> Sizes:
         """`known`, and what follows from it: one length for all of a cache, and a mask that covers past and new."""
@@ -210,8 +221,8 @@ def concrete_shape(shape: Shape, sizes: Mapping[str, Dim]) -> list[int]:
     return [size if isinstance(size := substitute(dim, sizes), int) else 1 for dim in shape]
 
 
-def _symbols(dims: Iterable[Dim]) -> list[str]:
-    return list(dict.fromkeys(itertools.chain.from_iterable(sorted(symbols_in(dim)) for dim in dims)))
+def _symbols(shapes: Iterable[Shape]) -> list[str]:
+    return list(dict.fromkeys(name for shape in shapes for dim in shape for name in sorted(symbols_in(dim))))
 
 
 def _is_check(expr: Expr) -> bool:

@@ -79,11 +79,12 @@ class Sound:
 
 def _axes(shape: Shape) -> tuple[int, int | None]:
     """The axis of time, and that of the channels if there are several."""
-    long = [axis for axis, dim in enumerate(shape) if isinstance(dim, int) and dim > _MOST_CHANNELS]
-    short = [axis for axis, dim in enumerate(shape) if isinstance(dim, int) and 1 < dim <= _MOST_CHANNELS]
-    dynamic = [axis for axis, dim in enumerate(shape) if not isinstance(dim, int)]
+    fixed = {axis: dim for axis, dim in enumerate(shape) if isinstance(dim, int)}
+    long = [axis for axis, size in fixed.items() if size > _MOST_CHANNELS]
+    short = [axis for axis, size in fixed.items() if 1 < size <= _MOST_CHANNELS]
+    dynamic = sorted(set(range(len(shape))) - fixed.keys())
     # Frames of features, such as (batch, time, 80), must not be mistaken for 80 samples.
-    if len(long) + len(dynamic) == 0 or len(long) > 1 or len(short) > 1 or (long and any(dynamic)):
+    if not long + dynamic or len(long) > 1 or len(short) > 1 or (long and any(dynamic)):
         raise InputError(
             f"a sound needs one axis of time, but the shape is {format_shape(shape)}; "
             "if the model takes features such as a spectrogram, give those as an array"

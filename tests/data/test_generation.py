@@ -4,6 +4,7 @@ import pytest
 import span
 from span import ops
 from span.data.generation import complete_inputs, other_inputs, sizes_of
+from span.ops.control import after, check
 from tests.support.inputs import taking
 
 
@@ -109,3 +110,11 @@ def test_a_length_stays_within_a_small_table_of_positions():
     x = span.var("x", [1, "length"])
     positions = ops.slice_axis(span.const(np.ones((1, 20), "float32")), 1, 0, ops.size(x, 1))
     assert complete_inputs(span.Module.from_expr(x + positions))["x"].shape == (1, 16)
+
+
+def test_a_sliding_window_s_cache_holds_the_window():
+    mod = taking(ids=([1, "new"], "int64"), past_0=[1, 2, "past_sliding_length", 4], past_1=[1, 2, "past_seq_len", 4])
+    params = mod.main.params
+    holds = ops.greater_equal(ops.select(ops.shape_of(params[1]), 0, 2), 100)
+    mod = span.Module(span.Function(params, after(check(holds, message="too short"), params[0])))
+    assert sizes_of(mod, complete_inputs(mod)) == {"new": 32, "past_sliding_length": 128, "past_seq_len": 0}

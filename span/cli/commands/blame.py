@@ -1,12 +1,13 @@
 """`span blame`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import click
 
 import span
+from span.analysis.nodes import node_of
 from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import FINDING, echo_json, json_option
 from span.debug.places import described
@@ -27,7 +28,6 @@ def command(model: Path, query: Sequence[str], as_json: bool, importing: Importi
     QUERY is a name, a module's path such as layer1.0, a line such as model.py:42, or a message from
     onnxruntime, TensorRT or LiteRT. With - it is read from standard input.
     """
-    from span.analysis.nodes import node_of
     from span.debug.blame import blame
     from span.text.printer import Printer
 
@@ -44,14 +44,7 @@ def command(model: Path, query: Sequence[str], as_json: bool, importing: Importi
         matches = [{"span": expr.span, "text": line, "type": str(expr.type)} for expr, line in lines.items()]
         echo_json({"query": text, "names": found.names, "matches": matches, "suggestions": found.suggestions})
     elif found.exprs:
-        # Constants that a converter made are printed inside the lines that use them.
-        shown = [expr for expr in found.exprs if expr in printed] or found.exprs
-        by_node: dict[object, list[span.Expr]] = {}
-        for expr in shown:
-            by_node.setdefault(node_of(expr), []).append(expr)
-        click.echo(f"{', '.join(map(printable, found.names))}: {counted(len(by_node), 'node')}")
-        for exprs in by_node.values():
-            _echo_node(exprs[-1], [lines[expr] for expr in exprs], with_stack=len(by_node) == 1)
+        _echo_matches(found.names, lines, printed)
     else:
         subject = "that the message names" if len(text.split()) > 3 else f"called {text!r}"
         click.echo(f"{printable(model.name)} has nothing {subject}")
@@ -59,6 +52,16 @@ def command(model: Path, query: Sequence[str], as_json: bool, importing: Importi
             click.echo("\n  ".join(["did you mean", *map(printable, found.suggestions)]))
     if not found.exprs:
         sys.exit(FINDING)
+
+
+def _echo_matches(names: Sequence[str], lines: Mapping[span.Expr, str], printed: Collection[span.Expr]) -> None:
+    # Constants that a converter made are printed inside the lines that use them.
+    by_node: dict[object, list[span.Expr]] = {}
+    for expr in [expr for expr in lines if expr in printed] or lines:
+        by_node.setdefault(node_of(expr), []).append(expr)
+    click.echo(f"{', '.join(map(printable, names))}: {counted(len(by_node), 'node')}")
+    for exprs in by_node.values():
+        _echo_node(exprs[-1], [lines[expr] for expr in exprs], with_stack=len(by_node) == 1)
 
 
 def _echo_node(result: span.Expr, lines: Sequence[str], *, with_stack: bool) -> None:

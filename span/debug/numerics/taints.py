@@ -156,6 +156,11 @@ class _Step:
             return np.broadcast_to(mask, shape)
         if self._name in ("argmax", "argmin"):
             return np.asarray(mask.any(self._call.attrs["axis"])).reshape(shape)
+        return self._moved(at, mask)
+
+    def _moved(self, at: int, mask: Array) -> Array | None:
+        """An op that only rearranges elements does the same to their mask."""
+        op, operands = self._call.op, self._operands
         moved = {"first": 1, "all": len(operands), None: 0}[op.moves]
         if at >= moved or op.kernel is None:
             return None
