@@ -102,6 +102,12 @@ def optimize_by_onnxruntime(network, source, target, level):
     onnxruntime.InferenceSession(source, options)
 
 
+def fuse_transformer(network, source, target):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    optimize_model(str(source), "bert", opt_level=1).save_model_to_file(str(target))
+
+
 def quantize_dynamically(network, source, target):
     from onnxruntime import quantization
 
@@ -127,6 +133,15 @@ def quantize_to_four_bits(network, source, target):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     quantizer = MatMulNBitsQuantizer(str(source), block_size=16, op_types_to_quantize=("MatMul", "Gather"))
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target))
+
+
+def quantize_as_bitsandbytes(network, source, target):
+    import onnx
+    from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+
+    quantizer = MatMulBnb4Quantizer(onnx.load(source), MatMulBnb4Quantizer.NF4, block_size=64)
     quantizer.process()
     quantizer.model.save_model_to_file(str(target))
 
@@ -167,6 +182,7 @@ CONVERSIONS = {
     "ort-extended": _by_onnxruntime(optimize_by_onnxruntime, level="ORT_ENABLE_EXTENDED"),
     "ort-all": _by_onnxruntime(optimize_by_onnxruntime, level="ORT_ENABLE_ALL"),
     "ort-format": _by_onnxruntime(optimize_by_onnxruntime, suffix=".ort", level="ORT_ENABLE_ALL"),
+    "ort-transformers": _by_onnxruntime(fuse_transformer, "onnx-traced"),
     "ort-dynamic": _by_onnxruntime(quantize_dynamically, rounds=True),
     "ort-dynamic-fused": _by_onnxruntime(optimize_by_onnxruntime, "ort-dynamic", rounds=True, level="ORT_ENABLE_ALL"),
     "ort-qdq": _by_onnxruntime(quantize_statically, rounds=True, form="QDQ", integer="QInt8", per_channel=True),
@@ -177,6 +193,7 @@ CONVERSIONS = {
         optimize_by_onnxruntime, "ort-qoperator", rounds=True, level="ORT_ENABLE_ALL"
     ),
     "ort-int4": _by_onnxruntime(quantize_to_four_bits),
+    "ort-bnb4": _by_onnxruntime(quantize_as_bitsandbytes),
     "aeq-dynamic-int8": _by_ai_edge("dynamic_wi8_afp32"),
     "aeq-dynamic-int4": _by_ai_edge("dynamic_wi4_afp32"),
     "aeq-weights-int4": _by_ai_edge("weight_only_wi4_afp32", rounds=False),

@@ -94,6 +94,8 @@ KNOWN_MODELS = {
     "tflite/selfie_segmentation_fp16.tflite": _NEAR_ZERO,
     # A step's difference reorders boxes of nearly equal score.
     "tflite/ssd_mobilenet_v1_uint8.tflite": "off by",
+    # Each of its 30 layers is within one step of the integer result, and those add up to seven, where six are allowed.
+    "tflite/yamnet.tflite": "off by 0.02",
 }
 
 
