@@ -1,12 +1,14 @@
 """What a caller of the exported C sees: the header, and the functions that it declares."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from span.backends.c.arena import plan_arena
 from span.backends.c.element_types import literal, storage_type
+from span.backends.c.footprint import Footprint
 from span.backends.c.text import INDENT, Line, comment, identifier, string_literal
 from span.backends.c.translation import translate
 from span.backends.c.views import Buffer, Value, View, views_in
@@ -38,31 +40,22 @@ class Interface:
         self._program, arguments, results = translate(mod)
         self._arena = plan_arena(self._program.buffers("arena"))
         given = {param.name: value for param, value in zip(mod.main.params, arguments, strict=True)}
-        tensors = [
-            *(t for key, type_ in mod.inputs.items() for t in _tensors("in", key, type_, given[key])),
-            *(
-                t
-                for pair in zip(mod.outputs.items(), results, strict=False)
-                for t in _tensors("out", *pair[0], pair[1])
-            ),
-            *(t for key, state in mod.state.items() for t in _tensors("state", key, state.type, given[key])),
-        ]
-        names = unique_names(tensor.name for tensor in tensors)
-        tensors = [tensor._replace(name=unique) for tensor, unique in zip(tensors, names, strict=True)]
+        tensors = _callers_tensors(mod, given, results)
         self._parameters = [tensor for tensor in tensors if tensor.role != "state"]
         self._state = [tensor for tensor in tensors if tensor.role == "state"]
-        self._initial = {
-            view.buffer: View.of(array, key).buffer
-            for key, state in mod.state.items()
-            for view, array in zip(views_in(given[key]), _initial_arrays(state.type, state.initial), strict=False)
-            if any(array.tobytes())
-        }
-        self.weights = Weights([*self._program.buffers("weights"), *self._initial.values()], f"{name}_weight")
+        self._initial = _initial_weights(mod, given)
+        firsts = [first for first in self._initial.values() if isinstance(first, Buffer)]
+        self.weights = Weights([*self._program.buffers("weights"), *firsts], f"{name}_weight")
         self._addresses = {
             **{tensor.view.buffer: tensor.name for tensor in self._parameters},
             **{tensor.view.buffer: f"state->{tensor.name}" for tensor in self._state},
             **{b: f"arena->{_member(b)} + {offset // b.dtype.itemsize}" for b, offset in self._arena.offsets.items()},
         }
+
+    @property
+    def footprint(self) -> Footprint:
+        tensors = sum(tensor.view.buffer.nbytes for tensor in self._parameters)
+        return Footprint(self.weights.nbytes, self._arena.size, _struct_size([t.view for t in self._state]), tensors)
 
     def header(self) -> Iterator[str]:
         name, macro = self._name, self._name.upper()
@@ -106,16 +99,19 @@ class Interface:
         yield from (f"{INDENT}(void){name};" for name in unused)
         yield from self._program.body(lambda buffer: self._addresses.get(buffer) or self.weights.address(buffer))
         yield "}\n"
-        if self._state:
-            yield f"{self._reset_signature}\n{{\n{INDENT}memset(state, 0, sizeof *state);"
-            for buffer, initial in self._initial.items():
-                field = self._addresses[buffer]
-                yield f"{INDENT}memcpy({field}, {self.weights.address(initial)}, sizeof {field});"
-            yield "}\n"
+        yield from self._reset() if self._state else []
         yield f"{self._error_signature}\n{{\n{INDENT}switch (status) {{"
         for status, message in enumerate(["no error", *(failure.summary for failure in self._program.failures)]):
             yield f"{INDENT}case {status}: return {string_literal(message)};"
         yield f'{INDENT}default: return "unknown status";\n{INDENT}}}\n}}'
+
+    def _reset(self) -> Iterator[str]:
+        yield f"{self._reset_signature}\n{{\n{INDENT}memset(state, 0, sizeof *state);"
+        for buffer, first in self._initial.items():
+            field = self._addresses[buffer]
+            function, source = ("memset", first) if isinstance(first, int) else ("memcpy", self.weights.address(first))
+            yield f"{INDENT}{function}({field}, {source}, sizeof {field});"
+        yield "}\n"
 
     @property
     def _run_signature(self) -> str:
@@ -137,6 +133,36 @@ class Interface:
         if quantization and isinstance(quantization.scale, float):
             yield "SCALE", literal(quantization.scale, FLOAT32)
             yield "ZERO_POINT", f"({quantization.zero_point})"
+
+
+def _callers_tensors(mod: Module, given: Mapping[str, Value], results: Sequence[Value]) -> list[_Tensor]:
+    parts = [
+        *(_tensors("in", key, type_, given[key]) for key, type_ in mod.inputs.items()),
+        *(_tensors("out", *output, result) for output, result in zip(mod.outputs.items(), results, strict=False)),
+        *(_tensors("state", key, state.type, given[key]) for key, state in mod.state.items()),
+    ]
+    tensors = list(itertools.chain(*parts))
+    names = unique_names(tensor.name for tensor in tensors)
+    return [tensor._replace(name=unique) for tensor, unique in zip(tensors, names, strict=True)]
+
+
+def _initial_weights(mod: Module, given: Mapping[str, Value]) -> dict[Buffer, Buffer | int]:
+    """For each tensor of the state that does not start as zeros, a weight, or the one byte that it is filled with."""
+    initial: dict[Buffer, Buffer | int] = {}
+    for key, state in mod.state.items():
+        for view, array in zip(views_in(given[key]), _initial_arrays(state.type, state.initial), strict=False):
+            if (values := set(array.tobytes())) - {0}:
+                initial[view.buffer] = values.pop() if len(values) == 1 else View.of(array, key).buffer
+    return initial
+
+
+def _struct_size(fields: Sequence[View]) -> int:
+    """Each is aligned to the size of its real numbers, and the whole to the largest of those."""
+    alignments = [np.empty((), field.dtype).real.itemsize for field in fields]
+    size = 0
+    for field, alignment in zip(fields, alignments, strict=True):
+        size += -size % alignment + max(field.size, 1) * field.dtype.itemsize
+    return size + -size % max(alignments, default=1)
 
 
 def _member(buffer: Buffer) -> str:

@@ -17,7 +17,7 @@ from span.backends.c.fusion import Fusion
 from span.backends.c.program import Program
 from span.backends.c.ranges import Range
 from span.backends.c.tiles import write_accumulation
-from span.backends.c.views import Buffer, Value, View, static_shape
+from span.backends.c.views import RESHAPES, Buffer, Value, View, static_shape
 from span.errors import SpanError, UsageError
 from span.ir.dtypes import Array, DType, is_integer
 from span.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var
@@ -28,7 +28,6 @@ from span.passes.patterns import is_call
 
 # `emit(lowering, expr)`, for a call that is not elementwise or for control flow.
 Emit: TypeAlias = Callable[["Lowering", Expr], "Value | Accumulation"]
-RESHAPES = ("reshape", "squeeze", "expand_dims")
 # Unpacking fewer elements than this would take about as much code as it saves.
 _FEWEST_PACKED = 512
 

@@ -13,6 +13,7 @@ from span.backends.c.scalars import support_file
 from span.backends.c.text import join_lines
 from span.backends.c.translation import translate
 from span.backends.c.views import Buffer, views_in
+from span.backends.c.weights import originals
 from span.backends.targets import ExecutorKind, Target
 from span.errors import ExecutionError
 from span.ir.dtypes import Array
@@ -32,7 +33,8 @@ static int run_model(char *arena, void **weights, void **tensors)
 class _CompiledFunction:
     def __init__(self, function: Function, *, kind: ExecutorKind = "vm", device: str = "cpu") -> None:
         program, arguments, results = translate(Module(function))
-        arena, weights = plan_arena(program.buffers("arena")), list(program.buffers("weights"))
+        arena, same = plan_arena(program.buffers("arena")), originals(program.buffers("weights"))
+        weights = {buffer: number for number, buffer in enumerate(dict.fromkeys(same.values()))}
         self._function = function
         self._failures = program.failures
         self._arena_size = arena.size
@@ -44,7 +46,7 @@ class _CompiledFunction:
         passed = [view.buffer for view in views_in((*arguments, *results))]
         places = {
             **{buffer: f"(arena + {offset})" for buffer, offset in arena.offsets.items()},
-            **{buffer: f"weights[{number}]" for number, buffer in enumerate(weights)},
+            **{buffer: f"weights[{weights[original]}]" for buffer, original in same.items()},
             **{buffer: f"tensors[{number}]" for number, buffer in enumerate(passed)},
         }
 

@@ -53,7 +53,7 @@ def write_accumulation(block: Block, sums: Accumulation, ending: Formula, destin
     height, width = _vector_tile(sums)
     sums = _in_words(sums, width)
     schedules = [("#if MODELSPAN_VECTORS", _add_in_vectors, height, width)]
-    if sums.is_product and math.prod(sums.depth):
+    if sums.is_product and 0 not in sums.depth:
         schedules.append(("#else", _add_in_variables, 1, _scalar_width(sums)))
     for directive, add, height, width in schedules:
         if len(schedules) > 1:
@@ -120,7 +120,7 @@ def _add_in_vectors(block: Block, sums: Accumulation, tile: _Tile) -> None:
     block.line(f"{value_type(sums.dtype)} totals[{tile.height}][{tile.width}];")
     with block.loop(tile.height) as row, block.loop(tile.width, hint="LANES") as column:
         block.line(f"totals[{row}][{column}] = {block.load(sums.initial, tile.at(row, column))};")
-    if not math.prod(sums.depth):
+    if 0 in sums.depth:
         return
     with _terms(block, sums, tile, len(sums.depth)) as (deep, firsts), block.loop(tile.width, hint="LANES") as column:
         indices = [[*tile.at(row, column), *deep] for row in range(tile.height)]

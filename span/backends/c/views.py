@@ -14,6 +14,8 @@ from span.ir.expr import Expr
 
 Sizes: TypeAlias = tuple[int, ...]
 WORD_BITS = 32
+# The ops that keep the order of the elements.
+RESHAPES = ("reshape", "squeeze", "expand_dims")
 
 
 @dataclass(eq=False)

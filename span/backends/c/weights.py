@@ -24,28 +24,38 @@ _BYTE_ORDER_CHECK = """\
 """
 
 
+def originals(buffers: Iterable[Buffer]) -> dict[Buffer, Buffer]:
+    """For each weight, the first that is the same in memory."""
+    firsts: dict[object, Buffer] = {}
+    return {
+        buffer: firsts.setdefault((buffer.unit, hashlib.sha256(_elements(buffer).view(np.uint8).data).digest()), buffer)
+        for buffer in buffers
+    }
+
+
 class Weights:
     """Names each distinct array `{prefix}{number}`."""
 
     def __init__(self, buffers: Iterable[Buffer], prefix: str) -> None:
-        by_content: dict[object, str] = {}
-        self._names: dict[Buffer, str] = {}
-        self._distinct: dict[str, Buffer] = {}
-        for buffer in buffers:
-            content = buffer.unit, hashlib.sha256(_elements(buffer).view(np.uint8).data).digest()
-            name = self._names[buffer] = by_content.setdefault(content, f"{prefix}{len(by_content)}")
-            self._distinct.setdefault(name, buffer)
+        self._originals = originals(buffers)
+        distinct = dict.fromkeys(self._originals.values())
+        self._names = {buffer: f"{prefix}{number}" for number, buffer in enumerate(distinct)}
+
+    @property
+    def nbytes(self) -> int:
+        """A string ends in one more element, for its terminator."""
+        return sum((_count(buffer) + _is_string(buffer)) * buffer.unit.itemsize for buffer in self._names)
 
     def address(self, buffer: Buffer) -> str:
-        return self._names[buffer] + ".values" * _is_string(buffer)
+        return self._names[self._originals[buffer]] + ".values" * _is_string(buffer)
 
     def declarations(self) -> list[str]:
-        return [f"extern {_declaration(name, buffer)};" for name, buffer in self._distinct.items()]
+        return [f"extern {_declaration(name, buffer)};" for buffer, name in self._names.items()]
 
     def definitions(self) -> Iterator[bytes]:
-        if any(_is_string(buffer) and buffer.unit.itemsize > 1 for buffer in self._distinct.values()):
+        if any(_is_string(buffer) and buffer.unit.itemsize > 1 for buffer in self._names):
             yield f"\n{_BYTE_ORDER_CHECK}".encode()
-        for name, buffer in self._distinct.items():
+        for buffer, name in self._names.items():
             heading = f"{comment(buffer.name)}\n" if buffer.name else ""
             yield f"\n{heading}{_declaration(name, buffer)} = {{\n".encode()
             yield from _as_string(_elements(buffer)) if _is_string(buffer) else [_as_numbers(_elements(buffer))]
@@ -54,16 +64,20 @@ class Weights:
 
 def _is_string(buffer: Buffer) -> bool:
     """C99 has no exact literal for a complex number."""
-    return buffer.size // buffer.per_word > _MOST_NUMBERS or buffer.dtype.kind == "c"
+    return _count(buffer) > _MOST_NUMBERS or buffer.dtype.kind == "c"
+
+
+def _count(buffer: Buffer) -> int:
+    """C has no empty arrays."""
+    return max(buffer.nbytes // buffer.unit.itemsize, 1)
 
 
 def _elements(buffer: Buffer) -> Array:
-    """C has no empty arrays."""
     return buffer.units() if buffer.size else np.zeros(1, buffer.dtype)
 
 
 def _declaration(name: str, buffer: Buffer) -> str:
-    type_, count = storage_type(buffer.unit), max(buffer.nbytes // buffer.unit.itemsize, 1)
+    type_, count = storage_type(buffer.unit), _count(buffer)
     if _is_string(buffer):
         length = count * buffer.unit.itemsize + 1
         return f"const union {{ unsigned char bytes[{length}]; {type_} values[{count}]; }} {name}"

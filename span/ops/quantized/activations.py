@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from span.ir.dtypes import INT64, Array, DType, integer_range
-from span.ir.expr import Expr, const
+from span.ir.expr import Call, Expr, const
 from span.ir.op import op
 from span.ir.types import TensorType
 from span.ops import activations
@@ -168,12 +168,24 @@ def _gate_table(function: _Series, integer_bits: int) -> Array:
     return fixed.tabulate(lambda x: function(x, integer_bits, 16), all_values(np.dtype(np.int16))).astype(np.int16)
 
 
+def _integer_bits(encoding: Encoding) -> int:
+    return 15 + round(math.log2(encoding[0]))
+
+
 def _gate(function: _Series) -> _Formula:
     def formula(x: Expr, at: _Setting) -> Expr:
-        table = _gate_table(function, 15 + round(math.log2(at.input[0])))
-        return el.cast(gather(const(table), x + 32768, axis=0), INT64)
+        return el.cast(gather(const(_gate_table(function, _integer_bits(at.input))), x + 32768, axis=0), INT64)
 
     return formula
+
+
+def gate_without_table(call: Call) -> Expr | None:
+    """A `quantized_activation` of a gate as the series from which its table is made. None for other functions."""
+    series, attrs = {"gate_sigmoid": sigmoid, "gate_tanh": tanh}.get(call.attrs["function"]), call.attrs
+    if series is None:
+        return None
+    count = series(steps(call.args[0], attrs["input"][1]), _integer_bits(attrs["input"]), 16)
+    return stored(count, attrs["output"][1], call.dtype, attrs["bounds"])
 
 
 # Each function's exact formula, and its meaning in floats.
@@ -212,7 +224,7 @@ def quantized_activation(
         raise ValueError("it takes integers of 8 or 16 bits")
     if function == "hard_swish" and x.dtype.itemsize > 1:
         raise ValueError("hard_swish takes 8 bits")
-    if function.startswith("gate") and (x.dtype != np.int16 or not -15 <= round(math.log2(input[0])) <= -9):
+    if function.startswith("gate") and (x.dtype != np.int16 or not 0 <= _integer_bits(input) <= 6):
         raise ValueError("a gate takes int16 with up to 6 integer bits")
     return x.tensor_type
 

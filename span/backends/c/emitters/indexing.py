@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from span.backends.c import scalars
 from span.backends.c.blocks import Block, Index
 from span.backends.c.emitters.table import emits
+from span.backends.c.formulas import Formula
 from span.backends.c.lowering import Lowering
 from span.backends.c.views import View, static_shape
 from span.errors import TargetError
@@ -45,7 +46,8 @@ def _gather(lowering: Lowering, call: Call, x: Expr, indices: Expr, *, axis: int
     # Only the rows that are chosen of a quantised table are dequantised, by blocks if it has them.
     finer = lowering.unreshaped(x)
     x = finer if finer.shape[: axis + 1] == x.shape[: axis + 1] else x
-    rows, result = lowering.formula(x), lowering.result(call)
+    rows = lowering.formula(x) if chosen.size <= size else Formula.of(lowering.view(x))
+    result = lowering.result(call)
     lead, row = result.shape[: axis + indices.rank], static_shape(x)[axis + 1 :]
     with lowering.program.block(call, *rows.steps) as block, block.loops(lead) as outer:
         position = _position(block, call, chosen, outer[axis:], axis)

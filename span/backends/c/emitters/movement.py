@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from span.backends.c.emitters.table import emits
-from span.backends.c.lowering import RESHAPES, Lowering, scratch
-from span.backends.c.views import View, static_shape
+from span.backends.c.lowering import Lowering, scratch
+from span.backends.c.views import RESHAPES, View, static_shape
 from span.errors import TargetError
 from span.ir.dtypes import INT32
 from span.ir.expr import Call, Expr
