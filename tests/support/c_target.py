@@ -47,6 +47,14 @@ def on_c(monkeypatch, tmp_path_factory):
     return available(Backend("c", "cpu"))
 
 
+@pytest.fixture(params=["vectors", "registers"])
+def on_c_tiles(on_c, request, monkeypatch):
+    """With each of the two forms of a product. The second has nothing to vectorise, so it is compiled in haste."""
+    if request.param == "registers":
+        monkeypatch.setenv("CFLAGS", f"{os.environ['CFLAGS']} -DMODELSPAN_VECTORS=0 -O0")
+    return on_c
+
+
 def compile_c(folder, *arguments):
     command = [*shlex.split(os.environ.get("CC") or "cc"), *WARNINGS, *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")

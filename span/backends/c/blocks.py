@@ -89,6 +89,11 @@ class Block:
         """What lies at `address`, to be read through a new variable."""
         return Buffer(dtype, 0, "local", name=self.declare(f"const {storage_type(dtype)} *const", address))
 
+    def pointer_to(self, view: View, index: Index) -> Buffer:
+        """What lies from an element on. In a packed buffer, that must be the first of its word."""
+        element = self.word(view, index)[0] if view.buffer.bits else self.element(view, index)
+        return replace(self.pointer(view.buffer.unit, f"&{element}"), dtype=view.dtype, bits=view.buffer.bits)
+
     def element(self, view: View, index: Index, *, written: bool = False, beyond: Sequence[str] = ()) -> str:
         """`beyond` are further terms of its offset."""
         buffer = view.buffer

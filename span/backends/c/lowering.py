@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from span.backends.c.accumulations import Accumulation
 from span.backends.c.formulas import Formula, inputs_of, widening, write_formula
 from span.backends.c.fusion import Fusion
 from span.backends.c.program import Program
 from span.backends.c.ranges import Range
-from span.backends.c.tiles import write_accumulation
+from span.backends.c.tiling.accumulations import Accumulation
+from span.backends.c.tiling.nest import write_accumulation
 from span.backends.c.views import RESHAPES, Buffer, Value, View, static_shape
 from span.errors import SpanError, UsageError
 from span.ir.dtypes import Array, DType, is_integer

@@ -143,6 +143,7 @@ _ELEMENTWISE: dict[str, Callable[..., Range | None]] = {
     "add": _at_corners(operator.add),
     "bitwise_and": _bitwise_and,
     "cast": _union,
+    "clip": _at_corners(lambda x, low, high: min(max(x, low), high)),
     "divide": _quotient,
     "floor_divide": _quotient,
     "maximum": _at_corners(max),

@@ -29,6 +29,7 @@ _HEADERS_OF_TYPES = {
     "unsigned.h": "u1 u2 u4 u8",
     "complex.h": "c8 c16",
     "halves.h": "f4",
+    "int32.h": "i4",
 }
 _CALLED = re.compile(r"\w+(?=\()")
 
@@ -121,7 +122,7 @@ def support_for(code: Sequence[str], has_complex_buffers: bool) -> list[str]:
         require(line)
     # The header takes the names `I` and `complex`, and small C libraries lack it.
     is_complex = has_complex_buffers or any("_Complex" in line for line in code)
-    quads = [support_file("quads.h")] * any("multiply_add_quads(" in line for line in code)
+    quads = [support_file("quads.h")] * any("const quad " in line for line in code)
     return ["#include <complex.h>\n" * is_complex + support_file("prelude.h"), *quads, *needed.values()]
 
 

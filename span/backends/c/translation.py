@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from span.backends.c.accumulations import Accumulation
 from span.backends.c.emitters.control import copy_all, destinations_for, emit_control, make_value
 from span.backends.c.emitters.table import all_emitters
 from span.backends.c.lowering import Lowering
@@ -12,6 +11,7 @@ from span.backends.c.preparation.pipeline import prepare
 from span.backends.c.program import Program
 from span.backends.c.ranges import Ranges
 from span.backends.c.scalars import is_scalar_op
+from span.backends.c.tiling.accumulations import Accumulation
 from span.backends.c.views import Buffer, Sizes, Value, View, views_in
 from span.ir.dtypes import DType
 from span.ir.expr import Call, Control, Expr, Tuple

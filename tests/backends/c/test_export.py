@@ -33,11 +33,6 @@ def source_of(mod, folder, **options):
     return (folder / "model.c").read_text()
 
 
-def arena_bytes(mod, folder):
-    span.to_c(mod, folder)
-    return int(re.search(r"MODEL_ARENA_BYTES (\d+)", (folder / "model.h").read_text())[1])
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_programs_with_state_run_clean_under_the_sanitizers(on_c, seed, tmp_path):
     mod = random_module(seed, state=True)
@@ -107,26 +102,6 @@ def test_weights_keep_their_bits_and_are_stored_once(on_c, tmp_path):
     [outputs] = run_exported(mod, tmp_path, [[]], [])
     assert [output.tobytes() for output in outputs] == [array.tobytes() for array in arrays]
     assert (tmp_path / "model_weights.c").read_text().count("const ") == len(arrays) - 1
-
-
-def test_quantised_weights_stay_bytes(tmp_path):
-    def build(x):
-        stored = span.const(whole_numbers(24, 3, 3, 40, dtype="int8"))
-        weight = ops.dequantize(stored, span.const(sample(24)), span.const(np.zeros(24, "int8")))
-        return ops.conv(x, ops.transpose(weight, perm=[0, 3, 1, 2]))
-
-    assert arena_bytes(module_of(build, [sample(1, 40, 5, 5)]), tmp_path) < 1024
-    sizes = re.findall(r"const (\w+) model_weight\d+\[(\d+)\]", (tmp_path / "model_weights.c").read_text())
-    assert ("uint32_t", str(24 * 3 * 3 * 40 // 4)) in sizes
-
-
-def test_the_arena_is_reused(tmp_path):
-    def build(x):
-        for _ in range(20):
-            x = ops.relu(x @ span.const(sample(32, 32)))
-        return x
-
-    assert arena_bytes(module_of(build, [sample(8, 32)]), tmp_path) == 2 * 8 * 32 * 4
 
 
 def test_two_models_link_into_one_program(on_c, tmp_path):

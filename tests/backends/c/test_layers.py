@@ -15,28 +15,28 @@ PADDINGS = [0, "same", "same_lower", [(0, 2), (3, 1)], [(-1, 1), (0, -1)]]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
-def test_matrix_products(on_c, dtype):
+def test_matrix_products(on_c_tiles, dtype):
     def build(a, b, v, batch):
         fixed = span.const(sample(37, 5, dtype=dtype))
         products = [a @ b, v @ b, a @ v, v @ v, a @ a.mT, a @ batch, v @ batch, ops.tanh(a @ (b * 2))]
         return [*products, ops.linear(a, b.mT), ops.linear(v, b.mT, v @ b), ops.linear(a, fixed), fixed @ a.mT]
 
     shapes = [(2, 11, 5), (5, 71), (5,), (3, 1, 5, 18)]
-    check_like_numpy(on_c, build, *(sample(*shape, dtype=dtype) for shape in shapes))
+    check_like_numpy(on_c_tiles, build, *(sample(*shape, dtype=dtype) for shape in shapes))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint64"])
-def test_integer_products_wrap(on_c, dtype):
+def test_integer_products_wrap(on_c_tiles, dtype):
     def build(x, w, bias):
         rows, fixed = ops.reshape(w, [4, -1]), span.const(whole_numbers(24, 19, dtype=dtype))
         return [ops.conv(x, w, bias, padding=1), ops.conv_transpose(x, w, bias), rows @ rows.mT, rows @ fixed]
 
-    check_like_numpy(on_c, build, *(whole_numbers(*s, dtype=dtype) for s in [(2, 4, 5, 7), (4, 4, 3, 2), (4,)]))
+    check_like_numpy(on_c_tiles, build, *(whole_numbers(*s, dtype=dtype) for s in [(2, 4, 5, 7), (4, 4, 3, 2), (4,)]))
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("groups", [1, 2, 6])
-def test_convolutions(on_c, groups, channels_last):
+def test_convolutions(on_c_tiles, groups, channels_last):
     def build(x, w, bias):
         layout, fixed = {"groups": groups, "channels_last": channels_last}, span.const(sample(6, 6 // groups, 3, 2))
         steps = [{}, {"strides": (2, 3)}, {"dilations": (2, 1), "strides": (1, 2)}]
@@ -45,10 +45,10 @@ def test_convolutions(on_c, groups, channels_last):
         return [*results, ops.tanh(ops.conv(ops.relu(ops.conv(x, fixed, **layout)), w, padding=1, **layout))]
 
     x = sample(2, 7, 11, 6) if channels_last else sample(2, 6, 7, 11)
-    check_like_numpy(on_c, build, x, sample(18, 6 // groups, 3, 2), sample(18))
+    check_like_numpy(on_c_tiles, build, x, sample(18, 6 // groups, 3, 2), sample(18))
 
 
-def test_convolutions_of_other_ranks(on_c):
+def test_convolutions_of_other_ranks(on_c_tiles):
     def build(line, volume):
         return [
             ops.conv(line, span.const(sample(1, 3, 4)), dilations=3),
@@ -56,12 +56,12 @@ def test_convolutions_of_other_ranks(on_c):
             ops.conv(volume, span.const(sample(5, 2, 1, 2, 3)), padding="same"),
         ]
 
-    check_like_numpy(on_c, build, sample(2, 3, 41), sample(1, 2, 3, 4, 5))
+    check_like_numpy(on_c_tiles, build, sample(2, 3, 41), sample(1, 2, 3, 4, 5))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("channels", [3, 8])
-def test_quantised_layers_are_exact(on_c, dtype, channels):
+def test_quantised_layers_are_exact(on_c_tiles, dtype, channels):
     zero = 0 if dtype == "int8" else 121
     encodings = {"input": (0.02, zero + 5), "output": (0.11, zero - 9), "weight_zero_point": zero}
 
@@ -76,7 +76,7 @@ def test_quantised_layers_are_exact(on_c, dtype, channels):
         total = quantized.quantized_add(first, second, left=(0.1, zero), right=(0.2, zero), output=(0.3, zero))
         return [total, layer(quantized.quantized_linear, total, 35, 20, scales=35)]
 
-    check_like_numpy(on_c, build, whole_numbers(1, 5, 9, channels, dtype=dtype))
+    check_like_numpy(on_c_tiles, build, whole_numbers(1, 5, 9, channels, dtype=dtype))
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from span.backends.c import scalars
-from span.backends.c.accumulations import Accumulation
 from span.backends.c.emitters.table import emits
 from span.backends.c.formulas import Formula, write_formula
 from span.backends.c.lowering import Lowering, scratch
+from span.backends.c.tiling.accumulations import Accumulation
 from span.backends.c.views import Sizes, View, static_shape
 from span.ir.dtypes import compute_dtype
 from span.ir.expr import Call, Expr

@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from span.backends.c import scalars
-from span.backends.c.accumulations import Accumulation
 from span.backends.c.element_types import value_type
 from span.backends.c.emitters.table import emits
 from span.backends.c.formulas import Formula
 from span.backends.c.lowering import Lowering, scratch
-from span.backends.c.tiles import LANES, write_accumulation
+from span.backends.c.tiling.accumulations import Accumulation
+from span.backends.c.tiling.nest import write_accumulation
+from span.backends.c.tiling.vectors import LANES
 from span.backends.c.views import Value, View, merged, static_shape
 from span.errors import TargetError
 from span.ir.dtypes import FLOAT64, INT64, DType, compute_dtype, is_float

@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import TypeAlias, TypeVar
 
-from span.backends.c.accumulations import Accumulation
+from span.backends.c.tiling.accumulations import Accumulation
 from span.backends.c.views import Value
 
 # `emitter(lowering, call, *operands, **attributes)`, where the operands are expressions.

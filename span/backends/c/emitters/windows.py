@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from span.backends.c import scalars
-from span.backends.c.accumulations import Accumulation, Border, inside
 from span.backends.c.blocks import offset_of, plus
 from span.backends.c.element_types import value_type
 from span.backends.c.emitters.products import packed, product
@@ -19,6 +18,7 @@ from span.backends.c.emitters.reductions import beats, identity
 from span.backends.c.emitters.table import emits
 from span.backends.c.formulas import Formula
 from span.backends.c.lowering import Lowering, scratch
+from span.backends.c.tiling.accumulations import Accumulation, Border, inside, moved
 from span.backends.c.views import Buffer, Sizes, View, static_shape
 from span.ir.dtypes import INT64, compute_dtype
 from span.ir.expr import Call, Expr
@@ -156,7 +156,7 @@ def _counts(spatial: Sizes, attrs: Any) -> Any:
 def _argmax_pool(lowering: Lowering, call: Call, x: Expr, **attrs: Any) -> View:
     window = _pooling_window(attrs)
     data, borders, order = windows = _windows(lowering, call, window)
-    source, shape = data.views[0], windows.shape[: x.rank]
+    shape = windows.shape[: x.rank]
     plane = View.whole(_PLACES, [1, *(static_shape(x)[axis] for axis in order[1:-1]), 1])
     plane = plane.broadcast([static_shape(x)[axis] for axis in order])
     numbers, numbered = _slid(plane, window, shape[1:-1], [1] * len(window.size))
@@ -164,9 +164,7 @@ def _argmax_pool(lowering: Lowering, call: Call, x: Expr, **attrs: Any) -> View:
     with lowering.program.block(call) as block, block.loops(shape) as index:
         found, best = block.declare("int64_t", "-1"), block.declare(value_type(x.dtype), "0")
         with block.loops(window.size) as tap, inside(block, borders, index + tap) as beyond:
-            start = block.pointer(source.dtype, f"&{block.element(source, index + tap, beyond=beyond)}")
-            here = replace(source, buffer=start, strides=(0,) * len(source.shape), offset=0)
-            value = block.let(x.dtype, data.with_first(here).value(block, index + tap))
+            value = block.let(x.dtype, data.with_first(moved(block, data.views[0], beyond)).value(block, index + tap))
             number = plus(offset_of(numbers, index + tap), *(b.locate(block, index + tap)[1] for b in numbered))
             with block.braces(f"if ({found} < 0 || {beats(call, value, best)})"):
                 block.line(f"{found} = {number}, {best} = {value};")

@@ -14,6 +14,8 @@ static inline uint8_t greater_equal_T(T a, T b) { return a >= b; }
 
 static inline T where_T(uint8_t condition, T a, T b) { return condition ? a : b; }
 
+static inline T clip_T(T a, T low, T high) { return minimum_T(maximum_T(a, low), high); }
+
 /* The order of sorting, in which NaN is above every number. */
 static inline int above_T(T a, T b) { return a > b || (is_nan_T(a) && !is_nan_T(b)); }
 

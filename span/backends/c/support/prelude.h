@@ -5,7 +5,7 @@
 /* A multiply and an add round separately, unless the code asks for fma. */
 #if defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
-#elif defined(__GNUC__) && !defined(__STRICT_ANSI__)
+#elif defined(__GNUC__)
 #pragma GCC optimize("fp-contract=off")
 #endif
 
@@ -16,7 +16,7 @@
 #define BLOCK static
 #endif
 
-/* Whether products are tiled for vector registers. The results are the same either way. */
+/* Whether products are tiled for vector registers. Both ways add the same terms in the same order. */
 #ifndef MODELSPAN_VECTORS
 #if defined(__SSE2__) || defined(_M_X64) || defined(__ARM_NEON) || defined(_M_ARM64) || defined(__ARM_FEATURE_MVE) \
     || defined(__ALTIVEC__) || defined(__riscv_vector) || defined(__wasm_simd128__)
@@ -26,11 +26,18 @@
 #endif
 #endif
 
-/* GCC vectorises a short loop well only if it has not unrolled it first. */
 #if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 8
+/* GCC vectorises a short loop well only if it has neither unrolled it nor merged copies of it first. */
+#pragma GCC optimize("no-loop-unroll-and-jam")
 #define LANES _Pragma("GCC unroll 1")
+#define UNROLLED _Pragma("GCC unroll 4")
+#if !MODELSPAN_VECTORS
+/* It would move a tile's loads ahead until the totals no longer fit the registers. */
+#pragma GCC optimize("no-schedule-insns")
+#endif
 #else
 #define LANES
+#define UNROLLED
 #endif
 
 /* C leaves these two to the compiler. */

@@ -1,4 +1,4 @@
-/* Four bytes, each less a zero point, and the sum of the products of two such. */
+/* Four bytes, each less a zero point, and the products of two such: all four, or that of one lane. */
 #if !MODELSPAN_VECTORS
 #if defined(__GNUC__)
 #define QUAD static inline __attribute__((always_inline, unused))
@@ -37,6 +37,14 @@ QUAD int32_t multiply_add_quads(quad a, quad b, int32_t total)
     __asm__("smlad %0, %1, %2, %0" : "+r"(total) : "r"(a.odd), "r"(b.odd));
     return total;
 }
+
+QUAD int32_t multiply_add_lane(quad a, quad b, int lane, int32_t total)
+{
+    const uint32_t x = lane % 2 ? a.odd : a.even, y = lane % 2 ? b.odd : b.even;
+    if (lane < 2) __asm__("smlabb %0, %1, %2, %0" : "+r"(total) : "r"(x), "r"(y));
+    else __asm__("smlatt %0, %1, %2, %0" : "+r"(total) : "r"(x), "r"(y));
+    return total;
+}
 #else
 typedef struct { int32_t w, x, y, z; } quad;
 
@@ -54,6 +62,12 @@ typedef struct { int32_t w, x, y, z; } quad;
 QUAD int32_t multiply_add_quads(quad a, quad b, int32_t total)
 {
     return (int32_t)((uint32_t)total + (uint32_t)(a.w * b.w + a.x * b.x + a.y * b.y + a.z * b.z));
+}
+
+QUAD int32_t multiply_add_lane(quad a, quad b, int lane, int32_t total)
+{
+    const int32_t product = lane == 0 ? a.w * b.w : lane == 1 ? a.x * b.x : lane == 2 ? a.y * b.y : a.z * b.z;
+    return (int32_t)((uint32_t)total + (uint32_t)product);
 }
 #endif
 
