@@ -1,13 +1,14 @@
 """ONNX's node cases and the public models. Each matches or is refused by span; a wrong number fails."""
 
-import collections
 import importlib.util
 
 import pytest
 
 import span
 from span.backends.executor import name_inputs
+from tests.backends.c.known_failures import LAST_PLACE, NODE_CASES
 from tests.support.c_target import WARNINGS, run_exported
+from tests.support.known_failures import assert_known_failures
 from tests.support.matching import MODEL, assert_matches
 from tests.support.onnx_cases import node_cases
 from tests.support.random_graphs import random_inputs, random_module
@@ -16,11 +17,9 @@ from tests.support.shared_models import load_model, model_inputs, model_path, ru
 pytestmark = pytest.mark.conformance
 
 REFUSED = {
-    "onnx/qlstm_scan.onnx": "static shapes",
     "pytorch/silero_vad.jit": "static shapes",
     "tensorflow/mtcnn.pb": "static shapes",
     "tensorflow/tf2onnx_lstm.pb": "random_uniform",
-    "tflite/captcha_ocr_bilstm_while.tflite": "static shapes",
     "tflite/ssd_mobilenet_v1_uint8.tflite": "non_max_suppression",
 }
 SANITIZED = [
@@ -29,38 +28,40 @@ SANITIZED = [
 ]
 
 
-def outcome(backend, case):
+def failure_of(backend, case):
+    """Why C does not match the case, if it does not. A wrong number raises."""
     try:
-        mod = case.imported()
-        case.check(span.run(mod, case.inputs))
-    except (span.SpanError, AssertionError):
-        return "not tried"
-    try:
-        outputs = backend.run(mod, case.inputs)
+        outputs = backend.run(case.imported(), case.inputs)
     except span.TargetError as error:
         assert error.span is not None, error
-        return "refused"
+        return error.message
     try:
         case.check(outputs)
     except AssertionError:
-        # The suite's tolerance is below one rounding step of float16, and near 0 below one of float32.
         assert_matches(outputs, case.expected, 2e-3 if any(x.itemsize == 2 for x in case.expected) else 1e-6)
-        return "off in the last place"
-    return "match"
+        return LAST_PLACE
+    return None
+
+
+def matches_on_numpy(case):
+    """The ONNX importer's own list holds the other cases."""
+    try:
+        case.run_on("numpy")
+    except (span.SpanError, AssertionError):
+        return False
+    return not case.random
 
 
 def test_node_cases(on_c):
-    cases, names = node_cases(), collections.defaultdict(list)
-    for name, case in cases.items():
+    tried, failures = {name: case for name, case in node_cases().items() if matches_on_numpy(case)}, {}
+    for name, case in tried.items():
         try:
-            names["not tried" if case.random else outcome(on_c, case)].append(name)
+            failures[name] = failure_of(on_c, case)
         except (span.SpanError, AssertionError) as error:
-            names["wrong"].append(f"{name}: {error}")
-    print(f"of {len(cases)} cases:", {result: len(found) for result, found in names.items()})
-    assert not names["wrong"], "\n".join(names["wrong"])
-    assert len(names["match"]) >= 0.5 * len(cases)
-    remainders = {name for name in cases if name.startswith("test_mod_")}
-    assert remainders and remainders <= set(names["match"])
+            failures[name] = f"wrong: {error}"
+    failures = {name: message for name, message in failures.items() if message}
+    print(f"{len(tried) - len(failures)} of {len(node_cases())} cases match; {len(tried)} were tried")
+    assert_known_failures(failures, NODE_CASES, tried)
 
 
 def static_model(file):

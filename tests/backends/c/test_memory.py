@@ -114,7 +114,7 @@ def delay_lines(checked):
 
 def test_a_state_changes_as_soon_as_it_is_no_longer_read(on_c, tmp_path):
     mod, calls = delay_lines(checked=False), [[sample(1, 64, seed=seed)] for seed in range(3)]
-    assert span.to_c(mod, tmp_path).arena < 1.2 * 16 * 64 * 4
+    assert span.to_c(mod, tmp_path).arena == 2 * 16 * 64 * 4  # That of a layer and of the next, and not all six.
     reference = span.create_executor("vm", mod).evaluate()
     assert_matches(run_exported(mod, tmp_path, calls, []), [[reference(*inputs)] for inputs in calls])
 

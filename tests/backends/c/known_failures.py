@@ -1,0 +1,2 @@
+LAST_PLACE="off in the last place"
+NODE_CASES={}
