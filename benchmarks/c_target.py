@@ -4,11 +4,9 @@ Needs the folder of public models (MODELSPAN_MODELS). Each time is a whole call 
 """
 
 import os
-import re
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -35,8 +33,7 @@ def fastest(*calls):
 
 def arena_bytes(mod):
     with tempfile.TemporaryDirectory() as folder:
-        span.to_c(mod, folder)
-        return int(re.search(r"ARENA_BYTES (\d+)", Path(folder, "model.h").read_text())[1])
+        return span.to_c(mod, folder).arena
 
 
 def report(name):

@@ -115,10 +115,10 @@ def _main(mod, calls):
     )
 
 
-def run_on_cortex_m(mod, folder, calls, flags=("-mcpu=cortex-m4", "-O2"), to_c=span.to_c):
+def run_on_cortex_m(mod, folder, calls, flags=("-mcpu=cortex-m4", "-O2")):
     """Each call's inputs in turn, in one program."""
     require_tools()
-    to_c(mod, folder)
+    span.to_c(mod, folder)
     (folder / "main.c").write_text(_main(mod, calls))
     (folder / "layout.ld").write_text(_LAYOUT)
     (folder / "given").write_bytes(b"".join(np.asarray(value).tobytes() for inputs in calls for value in inputs))
