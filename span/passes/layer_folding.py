@@ -21,7 +21,7 @@ def fold_into_layers(mod: Module) -> Module:
 
     A layer whose result has another user is left alone, and the old weights are never written to.
     """
-    return rewrite(mod, first_of(_fold_affine, _fold_padding))
+    return rewrite(mod, first_of(_fold_affine, fold_padding))
 
 
 @dataclass(frozen=True)
@@ -160,17 +160,19 @@ def _rounded(exact: Array, dtype: DType) -> Array | None:
     return rounded if error <= precision(dtype) * np.abs(exact).max() else None
 
 
-def _fold_padding(expr: Expr, rewriter: Rewriter) -> Expr | None:
-    if not is_call(expr, "conv") or isinstance(expr.attrs["padding"], str):
+def fold_padding(expr: Expr, rewriter: Rewriter) -> Expr | None:
+    """A convolution pads its input itself. For a quantised one, zero is the input's zero point."""
+    if not is_call(expr, "conv", "quantized_conv") or isinstance(expr.attrs["padding"], str):
         return None
     pad = expr.args[0]
     if not is_call(pad, "pad") or pad.attrs["mode"] != "constant" or rewriter.uses(pad) != 1:
         return None
     before, after = concrete(pad.args[1]), concrete(pad.args[2])
-    if before is None or after is None or not all(is_filled_with(value, 0) for value in pad.args[3:]):
+    zero = expr.attrs["input"][1] if "input" in expr.attrs else 0
+    if before is None or after is None or not (is_filled_with(pad.args[3], zero) if pad.args[3:] else zero == 0):
         return None
     widths = np.stack([before.tolist(), after.tolist()], axis=1)
-    spatial = widths[1:-1] if expr.attrs["channels_last"] else widths[2:]
+    spatial = widths[1:-1] if expr.attrs.get("channels_last", True) else widths[2:]
     if widths.min() < 0 or np.min(expr.attrs["padding"]) < 0 or widths.sum() != spatial.sum():
         return None
     padding = (spatial + expr.attrs["padding"]).tolist()

@@ -12,7 +12,9 @@ from span.module import Module
 from span.passes.common_subexpressions import merge_common_subexpressions
 from span.passes.constant_folding import fold_constants
 from span.passes.dead_code import remove_dead_code
+from span.passes.layer_folding import fold_padding
 from span.passes.legalization import legalize
+from span.passes.rewriting import rewrite
 from span.passes.transposes import cancel_transposes
 
 
@@ -22,7 +24,7 @@ def prepare(mod: Module, is_emitted: Callable[[Call], bool]) -> Module:
     # Cancelling transposes puts quantised weights straight before their layer.
     for apply in (remove_dead_code, merge_common_subexpressions, fold_constants, cancel_transposes, dequantize_late):
         mod = apply(mod)
-    mod = legalize(mod, lambda call: is_emitted(call) or call.op.decomposition is None)
+    mod = legalize(rewrite(mod, fold_padding), lambda call: is_emitted(call) or call.op.decomposition is None)
     mod = remove_dead_code(keep_packed(merge_common_subexpressions(mod)))
     inputs = {param for param in mod.main.params if param.name not in mod.state}
     for expr in mod.exprs():
