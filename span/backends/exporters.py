@@ -35,10 +35,10 @@ def _write_span(mod: Module, path: Path) -> None:
     save(mod, path)
 
 
-def _write_c(mod: Module, folder: Path, *, name: str = "model", line_directives: bool = False) -> None:
+def _write_c(mod: Module, folder: Path, *, name: str = "model", line_directives: bool = False) -> str:
     from span.backends.c.export import to_c
 
-    to_c(mod, folder, name=name, line_directives=line_directives)
+    return str(to_c(mod, folder, name=name, line_directives=line_directives))
 
 
 def _write_text(mod: Module, path: Path) -> None:

@@ -136,8 +136,10 @@ def test_a_failed_write_replaces_nothing(tmp_path):
 
 def test_the_command(tmp_path):
     span.save(module_of(dense, [sample(3, 5)]), tmp_path / "m.span")
-    span_command(
+    printed = span_command(
         "export", tmp_path / "m.span", "-o", tmp_path / "out", "--format", "c", "--name", "net", "--line-directives"
     )
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["net.c", "net.h", "net_weights.c"]
     assert '#line 12 "' in (tmp_path / "out" / "net.c").read_text()
+    assert "flash: 168 bytes of weights" in printed.output
+    assert "RAM:   160 bytes (arena 16, state 0, inputs and outputs 144)" in printed.output
