@@ -10,7 +10,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export TF_CPP_MIN_LOG_LEVEL := 3
 export TF_ENABLE_ONEDNN_OPTS := 0
 
-.PHONY: demo test lint conformance benchmarks
+.PHONY: demo test lint cross-tools conformance benchmarks
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -36,10 +36,14 @@ lint: $(VENV)/installed
 test: lint
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile
 
-conformance: $(VENV)/converters
+# Exported C is built for a Cortex-M4, and run in an emulator.
+cross-tools:
+	@.ci/require arm-none-eabi-gcc=gcc-arm-none-eabi,libnewlib-arm-none-eabi qemu-system-arm=qemu-system-arm
+
+conformance: cross-tools $(VENV)/converters
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile -m conformance
 
-benchmarks: $(VENV)/converters
+benchmarks: cross-tools $(VENV)/converters
 	@for name in import_speed numpy_target onnx_export torch_target c_target explorer profile_attribution planted_faults \
-		precision_faults converter_bugs compare_speed; do \
+		microcontrollers precision_faults converter_bugs compare_speed; do \
 		echo; echo "# $$name"; $(BIN)/python -m benchmarks.$$name || exit 1; done
