@@ -1,2 +1,2 @@
-LAST_PLACE="off in the last place"
-NODE_CASES={}
+LAST_PLACE = "off in the last place"
+NODE_CASES = {}

@@ -1,5 +1,6 @@
 """Products, convolution, pooling and reductions, at sizes that leave partial tiles."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 import span
 from span import ops
 from span.ops import quantized
+from tests.support.c_target import SANITIZERS, run_exported
 from tests.support.like_numpy import check_like_numpy, whole_numbers
-from tests.support.matching import sample
+from tests.support.matching import assert_matches, sample
 
 PADDINGS = [0, "same", "same_lower", [(0, 2), (3, 1)], [(-1, 1), (0, -1)]]
 
@@ -146,3 +148,49 @@ def test_composites(on_c):
         return [ops.attention(normal, x, x), ops.resize(x, [7, 3], axes=[2, 3], mode="linear"), ops.gelu(x), recurrent]
 
     check_like_numpy(on_c, build, sample(2, 3, 5, 8), sample(8))
+
+
+def random_layer(generator, dtype, inputs):
+    """One with a random geometry, on a new input. Its numbers are small and whole, so that floats are exact too."""
+
+    def pick(*options):
+        return options[generator.integers(len(options))]
+
+    def numbers(*shape, limit):
+        return generator.integers(-limit, limit, shape, endpoint=True).astype("int8")
+
+    def widened(x):
+        return ops.cast(x, dtype) - pick(0, 0, -128, 7, 300)
+
+    rank, channels_last, groups = pick(1, 2, 2), pick(False, True, True), pick(1, 1, 2, 5, 17)
+    channels, features = pick(1, 1, 3, 4, 8), pick(1, 1, 2, 7, 16, 36)
+    sizes, taps = generator.integers(1, 12, rank).tolist(), generator.integers(1, 5, rank).tolist()
+    strides, dilations = generator.integers(1, 4, (2, rank)).tolist()
+    padding = pick("same", "same_lower", 0, *[generator.integers(-1, 6, (rank, 2)).tolist()] * 2)
+    attrs = {"strides": strides, "dilations": dilations, "padding": padding, "channels_last": channels_last}
+    shape = (pick(1, 2), *sizes, groups * channels) if channels_last else (pick(1, 2), groups * channels, *sizes)
+    x = span.var(f"x{len(inputs)}", shape, "int8")
+    op = pick(ops.conv, ops.conv, ops.conv, ops.conv_transpose, ops.max_pool, ops.argmax_pool, ops.linear)
+    if op in (ops.max_pool, ops.argmax_pool):
+        result = op(widened(x), window=taps, ceil_mode=pick(False, True), **attrs)
+    else:
+        filters = (groups * features, channels) if op is ops.conv else (groups * channels, features)
+        weight = numbers(*((5 * features, shape[-1]) if op is ops.linear else (*filters, *taps)), limit=pick(1, 7, 127))
+        result = op(
+            widened(x), widened(span.const(weight)), **({} if op is ops.linear else {**attrs, "groups": groups})
+        )
+    inputs[x] = numbers(*shape, limit=127)
+    return result
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("seed", range(8))
+def test_random_layers_stay_within_their_tensors(on_c, seed, tmp_path):
+    generator, inputs, results = np.random.default_rng(seed), {}, []
+    while len(results) < 20:
+        with contextlib.suppress(span.TypeCheckError):  # The window does not fit.
+            results.append(random_layer(generator, ["int32", "int32", "int64", "float64"][seed % 4], inputs))
+    mod, values = span.Module(span.Function(list(inputs), span.Tuple(results))), list(inputs.values())
+    for vectors in (0, 1):
+        [outputs] = run_exported(mod, tmp_path, [values], [f"-DMODELSPAN_VECTORS={vectors}", *SANITIZERS])
+        assert_matches(outputs, span.run(mod, values), 0)

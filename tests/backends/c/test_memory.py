@@ -53,7 +53,10 @@ def test_a_window_needs_no_padded_copy(build, tmp_path):
 @pytest.mark.parametrize(("fill", "arena"), [([5], 16), ([4], 1024), ([], 1024)])
 def test_a_convolution_absorbs_padding_with_its_zero_point(on_c, fill, arena, tmp_path):
     def build(x):
-        weight, padded = span.const(whole_numbers(3, 8, 3, 3, dtype="int8")), ops.pad(x, [0, 0, 1, 0], [0, 1, 2, 0], *fill)
+        weight, padded = (
+            span.const(whole_numbers(3, 8, 3, 3, dtype="int8")),
+            ops.pad(x, [0, 0, 1, 0], [0, 1, 2, 0], *fill),
+        )
         return quantized.quantized_conv(padded, weight, span.const(0.002), strides=2, **ENCODINGS)
 
     x = whole_numbers(1, 7, 13, 8, dtype="int8")

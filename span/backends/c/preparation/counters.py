@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from span.ir.dtypes import Array
-from span.ir.expr import Call, Expr, Function, Tuple
+from span.ir.expr import Call, Expr, Function
 from span.ir.known import concrete, is_small
 from span.ir.visit import walk
 
@@ -20,21 +20,14 @@ def run_counters(
 
     None unless they and the condition follow from constants, through small carried values alone.
     """
-    assert isinstance(body.body, Tuple)
-    nexts = dict(enumerate(body.body.fields))
-    # The positions of the carried values on which all that depends, and those on which these do.
-    counters: set[int] = set()
-    while True:
-        steps = _steps([cond.body, *watched, *(nexts[at] for at in counters)])
-        needed = {at for at in nexts for function in (cond, body) if function.params[at] in steps}
-        if needed == counters:
-            break
-        counters = needed
+    counters, nexts = _counters(cond, body, watched), body.body.operands
     firsts = {at: concrete(args[at]) for at in counters}
     params: dict[Expr, int] = {function.params[at]: at for at in counters for function in (cond, body)}
-    if any(first is None for first in firsts.values()) or not all(s in params or _is_runnable(s) for s in steps):
+    roots = [*watched, *(nexts[at] for at in counters)]
+    is_runnable = all(step in params or _is_runnable(step) for step in _steps([cond.body, *roots]))
+    if not is_runnable or any(first is None for first in firsts.values()):
         return None
-    test, rest = _Program([cond.body], params), _Program([*watched, *(nexts[at] for at in firsts)], params)
+    test, rest = _Program([cond.body], params), _Program(roots, params)
     values = {at: np.asarray(first) for at, first in firsts.items()}
     rounds: list[list[Array]] = []
     try:
@@ -48,15 +41,25 @@ def run_counters(
     return rounds if len(rounds) <= _MOST_ROUNDS else None
 
 
+def _counters(cond: Function, body: Function, watched: Sequence[Expr]) -> list[int]:
+    """The positions of the carried values on which the condition and `watched` depend, in this round or a later one."""
+    nexts = body.body.operands
+    counters: list[int] = []
+    while True:
+        steps = set(_steps([cond.body, *watched, *(nexts[at] for at in counters)]))
+        needed = [at for at in range(len(nexts)) if {cond.params[at], body.params[at]} & steps]
+        if needed == counters:
+            return counters
+        counters = needed
+
+
 def _steps(roots: Sequence[Expr]) -> list[Expr]:
     """What has to be computed for `roots`, operands first."""
     return walk(roots, lambda expr: concrete(expr) is None)
 
 
 def _is_runnable(expr: Expr) -> bool:
-    if not isinstance(expr, Call) or not expr.op.pure or not is_small(expr.type):
-        return False
-    return expr.op.kernel is not None
+    return isinstance(expr, Call) and expr.op.pure and expr.op.kernel is not None and is_small(expr.type)
 
 
 class _Program:
