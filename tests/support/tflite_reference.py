@@ -62,3 +62,18 @@ def assert_inner_tensors_equal(content, calls):
         for tensor, actual in zip(tensors, function.outputs_for(inputs, {}), strict=True):
             np.testing.assert_array_equal(actual, reference.tensor(tensor.index), tensor.label, strict=True)
     assert tensors
+
+
+class MicroReference:
+    """As `Reference`, on TFLite Micro. The test is skipped where that is not installed."""
+
+    def __init__(self, content):
+        runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+        self.interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**24)
+        self._outputs = len(Model(Bytes(memoryview(content), "the model")).subgraph(0).outputs)
+
+    def __call__(self, inputs):
+        for index, value in enumerate(inputs):
+            self.interpreter.set_input(value, index)
+        self.interpreter.invoke()
+        return [self.interpreter.get_output(index).copy() for index in range(self._outputs)]

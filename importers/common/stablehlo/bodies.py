@@ -34,8 +34,9 @@ class Traced:
     def only_op(self) -> Op[...] | None:
         """The op, if the body is one op of its two arguments, in either order."""
         result = self.results[0]
-        plain = len(self.arguments) == 2 and isinstance(result, Call) and set(result.args) == set(self.arguments)
-        return result.op if plain and isinstance(result, Call) and len(result.args) == 2 else None
+        if isinstance(result, Call) and list(result.args) in (self.arguments, self.arguments[::-1]):
+            return result.op if len(self.arguments) == 2 else None
+        return None
 
     def everywhere(self, tensors: Sequence[Expr]) -> list[Expr]:
         """The results at every position of tensors of one shape."""

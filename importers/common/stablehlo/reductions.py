@@ -58,8 +58,8 @@ def reduce_window(
 
 def _after(init_values: Sequence[Expr], values: Sequence[Expr], body: Traced) -> list[Expr]:
     scalars = [ops.reshape(value, []) if value.rank else value for value in init_values]
-    if body.only_op in _REDUCTION_OF and body.only_op is not None:
-        return [body.only_op(values[0], scalars[0])]
+    if (op := body.only_op) and op in _REDUCTION_OF:
+        return [op(values[0], scalars[0])]
     return body.everywhere([*(ops.broadcast_to(value, ops.sizes(values[0])) for value in scalars), *values])
 
 

@@ -61,7 +61,8 @@ def encodings(node: Node) -> dict[str, Encoding]:
 def _by_table(x: Expr, node: Node, function: Function, alpha: float = 0, bounds: Bounds = None) -> Expr:
     if function == "sqrt" and x.dtype.itemsize > 1:
         node.needs_floats()
-    kernels = node.graphs.kernels
+    # Micro has none of these on uint8.
+    kernels = "litert" if x.dtype.kind == "u" else node.graphs.kernels
     return q.quantized_activation(x, function=function, alpha=alpha, bounds=bounds, kernels=kernels, **encodings(node))
 
 
@@ -82,7 +83,7 @@ def relu(x: Expr, *, node: Node) -> Expr:
 
 @quantized(*_RANGES)
 def quantized_relu(x: Expr, *, node: Node) -> Expr:
-    if node.for_micro and node.op_type == "RELU6":
+    if node.for_micro and node.op_type == "RELU6" and x.dtype.kind == "i":
         # This kernel takes it that the result is encoded as its operand is.
         return ops.clip(x, *fused_bounds(node, "RELU6", encoding_of(node.input(0))) or integer_range(x.dtype))
     return _by_table(x, node, "identity", bounds=fused_bounds(node, node.op_type))

@@ -60,8 +60,8 @@ def _layer_norm(x: Expr, weight: Expr, bias: Expr, scale: np.float32) -> Expr:
 
 def cell(
     node: Node, operands: Sequence[Any], at: LstmOperands, cell_clip: float, proj_clip: float
-) -> tuple[Expr, Callable[..., Sequence[Expr]]]:
-    """The input's share of the gates, and the step, for int8 data and an int16 cell."""
+) -> Callable[..., Sequence[Expr]]:
+    """The step, for int8 data and an int16 cell. It takes the input itself, as Micro's does, to save memory."""
     if operands[0].dtype != np.int8 or len(node.operator.intermediates) != 5:
         raise Unsupported("of the integer LSTMs, only that with int8 data and 16-bit gates is supported")
     given = dict(enumerate(operands))
@@ -81,11 +81,10 @@ def cell(
             _accumulated(x, encoding_of(tensor)[1], given[weight], bias), factor(gate, weight, _scale(tensor))
         )
 
-    def step(from_input: Expr, h: Expr, c: Expr) -> list[Expr]:
-        shares = dict(zip(gates, ops.split(from_input, len(gates), -1), strict=True))
-
+    def step(x: Expr, h: Expr, c: Expr) -> list[Expr]:
         def gate(name: int, memory: Expr) -> Expr:
-            total: Expr = _saturated(shares[name] + product(h, state, name, at.recurrences[name]))
+            from_input = product(x, data, name, at.weights[name], None if normalized else given[at.biases[name]])
+            total: Expr = _saturated(_saturated(from_input) + product(h, state, name, at.recurrences[name]))
             if name in at.peepholes and (peephole := given[at.peepholes[name]]) is not None:
                 seen = _rescaled(memory * ops.cast(peephole, INT32), factor(name, at.peepholes[name], cell_scale))
                 total = _saturated(total + seen)
@@ -96,7 +95,7 @@ def cell(
 
         c = ops.cast(c, INT32)
         forget = gate(FORGET, c)
-        entering = (gate(INPUT, c) if INPUT in shares else 32767 - forget) * gate(CELL, c)
+        entering = (gate(INPUT, c) if INPUT in gates else 32767 - forget) * gate(CELL, c)
         kept = _rescaled(forget * c, _GATE_SCALE, rounding="away")
         c = _saturated(kept + _rescaled(entering, _GATE_SCALE**2 / cell_scale, rounding="away"))
         if limit := int(np.clip(np.float32(cell_clip) / cell_scale, 0, 32767)):
@@ -113,6 +112,4 @@ def cell(
                 h = ops.clip(h, -limit, limit)
         return [h, ops.cast(c, np.int16)]
 
-    biases = {gate: None if normalized else given[at.biases[gate]] for gate in gates}
-    parts = [product(operands[0], data, gate, at.weights[gate], biases[gate]) for gate in gates]
-    return _saturated(ops.concat(parts, -1)), step
+    return step

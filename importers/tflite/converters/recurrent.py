@@ -127,7 +127,7 @@ def lstm(
     elif node.for_micro and micro_lstm.has_kernel(node, operands, at, fused_activation_function):
         projected, step = x, micro_lstm.cell(node, operands, at, cell_clip)
     else:
-        projected, step = integer_lstm.cell(node, operands, at, cell_clip, proj_clip)
+        projected, step = x, integer_lstm.cell(node, operands, at, cell_clip, proj_clip)
     return layer.run(step, projected, at.states, time_major if x.rank == 3 else None, reverse=False)
 
 

@@ -162,8 +162,8 @@ def mirror_pad(x: Expr, widths: Expr, *, mode: str = "REFLECT") -> Expr:
 
 @converter("SPACE_TO_BATCH_ND")
 def space_to_batch(x: Expr, block: Expr, widths: Expr, *, node: Node) -> Expr:
-    """TFLite Micro pads with a stored 0, whatever the zero point."""
-    filler = None if node.for_micro else _zero(node)
+    """On int8, TFLite Micro pads with a stored 0, whatever the zero point."""
+    filler = None if node.for_micro and x.dtype == np.int8 else _zero(node)
     return blocks.space_to_batch(x, static_ints(block, "its block"), *blocks.padding_sides(widths), filler)
 
 

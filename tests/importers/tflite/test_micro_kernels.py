@@ -13,6 +13,7 @@ from tests.support.matching import sample
 from tests.support.shared_models import FOLDER
 from tests.support.tflite_building import Tensor, apply, build, constant, fed_values, feed, packed, state
 from tests.support.tflite_quantized import encoding, every, layer, noise
+from tests.support.tflite_reference import MicroReference, Reference
 
 SIGNED = ["int8", "int16"]
 STRIDED = {"padding": "SAME", "stride_h": 2, "stride_w": 1}
@@ -31,16 +32,11 @@ def floats_at_run_time(mod):
 
 
 def check_file(content, calls):
-    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**24)
-    mod, _ = from_tflite(content, kernels="micro")
+    reference, (mod, _) = MicroReference(content), from_tflite(content, kernels="micro")
     function = span.create_executor("vm", mod).evaluate()
     for inputs in calls:
-        for index, value in enumerate(inputs):
-            interpreter.set_input(value, index)
-        interpreter.invoke()
-        for index, actual in enumerate(function.outputs_for(inputs, {})):
-            np.testing.assert_array_equal(actual, interpreter.get_output(index), f"output {index}", strict=True)
+        for index, pair in enumerate(zip(function.outputs_for(inputs, {}), reference(inputs), strict=True)):
+            np.testing.assert_array_equal(*pair, f"output {index}", strict=True)
     if not any(is_float(type_.dtype) for type_ in (*mod.inputs.values(), *mod.outputs.values())):
         assert floats_at_run_time(mod) == []
 
@@ -90,6 +86,14 @@ def test_no_float_is_left_at_run_time():
     content = build([dense(3), lstm(), lstm(coupled=True), pooled, apply("TANH", x, out=Tensor("int8", (2**-7, 0)))])
     assert floats_at_run_time(from_tflite(content, kernels="micro")[0]) == []
     assert floats_at_run_time(from_tflite(content)[0])
+
+
+def test_what_micro_cannot_run_keeps_literts_arithmetic():
+    x = feed(every("uint8").reshape(1, 16, 16, 1), (0.05, 119))
+    results = [apply(op_type, x, out=Tensor("uint8", (2**-7, 128))) for op_type in ("TANH", "RELU6")]
+    content = build([*results, apply("SPACE_TO_BATCH_ND", x, [2, 3], [[0, 0], [0, 2]])])
+    actual = span.run(from_tflite(content, kernels="micro")[0], [x.fed])
+    np.testing.assert_equal(list(actual), Reference(content)([x.fed]))
 
 
 def test_a_kernel_that_needs_floats_is_refused():

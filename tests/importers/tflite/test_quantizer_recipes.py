@@ -12,7 +12,7 @@ from tests.support.tflite_reference import Reference
 pytestmark = pytest.mark.conformance
 
 TOKENS = np.int32([3, 0, 17, 9, 3, 12])
-DYNAMIC = [f"dynamic_wi{form}_afp32" for form in "8c 4c 2c 4b32 4b64 8c_hr 4c_hr 2c_hr".split()]
+DYNAMIC = [f"dynamic_wi{form}_afp32" for form in ["8c", "4c", "2c", "4b32", "4b64", "8c_hr", "4c_hr", "2c_hr"]]
 OTHERS = [
     "dynamic_legacy_wi8_afp32",
     "weight_only_wi8_afp32",
