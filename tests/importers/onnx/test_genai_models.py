@@ -14,9 +14,18 @@ pytestmark = [pytest.mark.conformance, pytest.mark.filterwarnings("ignore")]
 
 HEAD, WINDOW = 16, 4
 SIZES = {
-    **{"vocab_size": 128, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": HEAD},
-    **{"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 64, "initializer_range": 0.2},
-    **{"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0},
+    "vocab_size": 128,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "head_dim": HEAD,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+    "initializer_range": 0.2,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
 }
 # The family, its precision, the rest of its configuration, and an operator that it is here for.
 MODELS = [
