@@ -40,15 +40,19 @@ def varied_calls(mod, count):
 
 
 class Micro:
-    def __init__(self, name):
+    def __init__(self, name, keep_tensors=False):
         runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-        self._interpreter = runtime.Interpreter.from_file(str(micro_path(name)))
+        options = {"intrepreter_config": runtime.InterpreterConfig.kPreserveAllTensors} if keep_tensors else {}
+        self._interpreter = runtime.Interpreter.from_file(str(micro_path(name)), **options)
 
     def __call__(self, inputs):
         for index, value in enumerate(inputs):
             self._interpreter.set_input(value, index)
         self._interpreter.invoke()
         return [self._interpreter.get_output(0)]
+
+    def tensor(self, index):
+        return np.array(self._interpreter.GetTensor(index, 0)["tensor_data"])
 
     def arena_bytes(self):
         """It holds the state, the inputs and the outputs too. Micro tells it only by printing it."""

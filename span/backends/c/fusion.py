@@ -16,7 +16,7 @@ _MOST_STEPS = 256
 
 
 class Fusion:
-    """`inner` values are used within one elementwise loop alone, which computes each of their elements once."""
+    """`inner` values are used within one elementwise loop alone, which computes their elements as it needs them."""
 
     def __init__(self, function: Function, ranges: Ranges) -> None:
         self.exprs = local_exprs(function)
@@ -28,7 +28,7 @@ class Fusion:
         for expr in reversed(self.exprs):
             loop = expr
             loops = {loop_of.get(user) for user in self.users[expr]}
-            if len(loops) == 1 and (last := loops.pop()) and steps[last] < _MOST_STEPS and _same_size(expr, last):
+            if len(loops) == 1 and (last := loops.pop()) and steps[last] < _MOST_STEPS and _may_join(expr, last):
                 self.inner.add(expr)
                 loop = last
             if self.is_step(expr):
@@ -48,5 +48,11 @@ class Fusion:
         return len(self.users[expr]) == 1 and not self.is_step(self.users[expr][0])
 
 
-def _same_size(expr: Expr, other: Expr) -> bool:
-    return isinstance(expr.type, TensorType) and math.prod(static_shape(expr)) == math.prod(static_shape(other))
+def _may_join(expr: Expr, last: Expr) -> bool:
+    """A value that is broadcast would be computed many times over. That is cheap only for the cast of a constant."""
+    source = expr
+    while is_call(source, "cast"):
+        source = source.args[0]
+    if isinstance(source, Constant):
+        return True
+    return isinstance(expr.type, TensorType) and math.prod(static_shape(expr)) == math.prod(static_shape(last))

@@ -4,9 +4,12 @@ import subprocess
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
 
 import span
+from importers import from_onnx
 from span import ops
 from span.ir.op import get_op
 from span.ops import quantized
@@ -197,6 +200,26 @@ def test_packed_weights_stay_packed(on_c, form, bits, length, block, tmp_path):
     # The product and the look-up each have the table in their own order, with a scale and a zero point for each block.
     assert found.arena <= 16 and found.weights <= 2 * (40 * length * bits // 8 + 5 * 120) + 160
     check_like_numpy(on_c, build, *inputs)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_onnxruntimes_four_bit_product_takes_no_more_than_its_weights(on_c_tiles, dtype, tmp_path):
+    stored = {"w": whole_numbers(300, 4, 16, dtype="uint8"), "scales": sample(1200, dtype=dtype)}
+    stored["zero_points"] = whole_numbers(600, dtype="uint8")
+    weights = [onnx.numpy_helper.from_array(array, name) for name, array in stored.items()]
+    nodes = [
+        helper.make_node("Cast", ["scales"], ["wide"], to=onnx.TensorProto.FLOAT),
+        helper.make_node(
+            "MatMulNBits", ["x", "w", "wide", "zero_points"], ["y"], domain="com.microsoft", K=128, N=300, block_size=32
+        ),
+    ]
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, n]) for name, n in [("x", 128), ("y", 300)])
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    mod, _ = from_onnx(helper.make_model(helper.make_graph(nodes, "g", [x], [y], weights), opset_imports=opsets))
+    found = span.to_c(mod, tmp_path)
+    # Zero points alone are widened, to a byte each.
+    assert found.arena <= 16 and found.weights <= sum(array.nbytes for array in stored.values()) + 600 + 16
+    assert_matches(on_c_tiles.run(mod, [sample(2, 128)]), span.run(mod, [sample(2, 128)]))
 
 
 def test_packed_weights_in_other_places(on_c_tiles, tmp_path):

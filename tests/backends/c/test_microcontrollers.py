@@ -43,6 +43,18 @@ def test_the_same_bits_on_a_cortex_m4_in_integers_alone(name, tmp_path):
     assert name != "kws_dscnn_int8" or run.instructions <= 8_000_000
 
 
+def test_the_states_of_the_svdf_model_too(tmp_path):
+    """Its weights are scrambled, so its output is the same whatever it hears."""
+    mod, micro = load_for_micro("keyword_svdf"), Micro("keyword_svdf", keep_tensors=True)
+    nexts, calls, expected = mod.main.body.fields[1:], varied_calls(mod, 100), []
+    for inputs in calls:
+        micro(inputs)
+        expected.append([micro.tensor(int(name.removeprefix("tensor_"))) for name in mod.state])
+    assert len({states[0].tobytes() for states in expected}) == len(calls)
+    showing = span.Module(span.Function(mod.main.params, span.Tuple([*nexts, *nexts])), state=mod.state)
+    assert_matches(run_on_cortex_m(showing, tmp_path, calls).outputs, expected)
+
+
 @pytest.mark.parametrize("processor", ["cortex-m0", "cortex-m3", "cortex-m4"])
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_layers_of_odd_sizes_with_and_without_dsp_instructions(processor, dtype, tmp_path):

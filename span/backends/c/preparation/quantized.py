@@ -30,7 +30,7 @@ def dequantize_late(mod: Module) -> Module:
 
 def keep_packed(mod: Module) -> Module:
     """Folds constants. Values of under 8 bits become bytes, which the lowering packs again in the order it reads."""
-    return rewrite(mod, first_of(project, _unpacked, _as_bytes, fold))
+    return rewrite(mod, first_of(project, _unpacked, _as_bytes, fold, _cast_last))
 
 
 def unshare_conversions(mod: Module) -> Module:
@@ -122,3 +122,10 @@ def _as_bytes(expr: Expr, _: Rewriter) -> Expr | None:
     for call in chain:
         result = call.with_operands([result, *call.args[1:]], call.span)
     return result
+
+
+def _cast_last(expr: Expr, _: Rewriter) -> Expr | None:
+    """A constant is reshaped before it is widened, as float16 scales are, so that the cast joins the steps after it."""
+    if is_call(expr, *RESHAPES) and is_call(cast := expr.args[0], "cast") and isinstance(cast.args[0], Constant):
+        return ops.cast(expr.with_operands([cast.args[0], *expr.args[1:]], None), cast.dtype)
+    return None
