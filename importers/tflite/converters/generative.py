@@ -146,13 +146,15 @@ def unit_triangular_inverse(x: Expr) -> Expr:
 
 @plain("aeq.hadamard_rotation")
 def hadamard_rotation(x: Expr, *, hadamard_size: int, random_binary_vector: Sequence[int]) -> Expr:
-    """Each run of that many features gets these signs, and then the orthonormal Walsh-Hadamard transform."""
-    if hadamard_size.bit_count() != 1 or len(random_binary_vector) != hadamard_size:
-        raise ValueError("its size must be a power of two, with one sign for each position")
+    """The orthonormal Walsh-Hadamard transform of each run of that many features."""
+    if hadamard_size.bit_count() != 1:
+        raise ValueError("its size must be a power of two")
+    if set(random_binary_vector) != {1}:
+        raise Unsupported(
+            "its signs must all be 1, as ai-edge-quantizer writes them: LiteRT's releases differ on others"
+        )
     runs = size_product(ops.sizes(x)) // hadamard_size
-    result = ops.reshape(x, [runs, hadamard_size]) * const(
-        np.divide(random_binary_vector, math.sqrt(hadamard_size)), x.dtype
-    )
+    result: Expr = x * (1 / math.sqrt(hadamard_size))
     done = 1
     while done < hadamard_size:
         side = min(hadamard_size // done, _LARGEST_HADAMARD)

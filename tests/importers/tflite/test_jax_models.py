@@ -88,3 +88,15 @@ def test_ops_keep_their_lines_and_scopes(form):
     assert {"relu", "maximum"} & set(op_names(mod.find("block0")))
     assert op_names(mod.find(line(head, 1))) == ["exp"]
     assert str(mod.main.body.span.location).endswith(line(model, 3))
+
+
+def test_lines_survive_a_saved_model(tmp_path):
+    from jax.experimental import jax2tf
+
+    holder = tf.Module()
+    holder.f = tf.function(jax2tf.convert(model), autograph=False, input_signature=[tf.TensorSpec(X.shape)])
+    tf.saved_model.save(holder, str(tmp_path), options=tf.saved_model.SaveOptions(save_debug_info=True))
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path))
+    converter.serialize_debug_metadata = True
+    mod, _ = from_tflite(converter.convert())
+    assert op_names(mod.find(line(block, 1))) == ["tanh"] and op_names(mod.find(line(head, 1))) == ["exp"]

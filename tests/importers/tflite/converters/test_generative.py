@@ -74,6 +74,13 @@ def test_hadamard_rotation(shape, size):
     )
 
 
+def test_a_hadamard_rotation_with_signs_is_refused():
+    with pytest.raises(span.UnsupportedOpError, match="signs must all be 1"):
+        from_tflite(
+            build(custom("aeq.hadamard_rotation", feed(sample(3, 2)), hadamard_size=2, random_binary_vector=[1, -1]))
+        )
+
+
 def test_a_random_composite_draws_anew_though_its_decomposition_is_a_constant():
     frozen = Graph([constant(sample(40, 5))], [Tensor("int32", shape=[2])])
     options = {"name": "odml.random_uniform", "decomposition_subgraph_index": frozen}
