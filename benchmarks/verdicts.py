@@ -1,6 +1,5 @@
 """What `compare` says of a source and its converted twin, as the fault benchmarks score it."""
 
-import inspect
 import traceback
 from pathlib import Path
 from typing import NamedTuple
@@ -20,9 +19,7 @@ class Verdict(NamedTuple):
 
 
 def _compare(first, second, data):
-    if "data" in inspect.signature(span.compare).parameters:
-        return span.compare(first, second, data=data, on="none")
-    return span.compare(first, second, data[0])
+    return span.compare(first, second, data=data, on="none")
 
 
 def _node(place):
@@ -36,7 +33,7 @@ def judge(load_source, twin, data, twin_first=False):
     except Exception as error:  # A refusal counts as a crash too: the twin's own runtime runs it.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         return Verdict("crash", detail=f"{error!r:.300} at {Path(frame.filename).name}:{frame.lineno}")
-    status = getattr(report, "status", "ok" if report.ok else "mismatch")
+    status = report.status
     if (row := report.first_divergence) is None:
         return Verdict(status)
     own, other = (row.span, row.other_span) if twin_first else (row.other_span, row.span)

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from span.backends.c.export import to_c
     from span.backends.onnx_export.export import to_onnx
     from span.data.preprocessing import Preprocessing
-    from span.debug.comparison import compare
+    from span.debug.compare.comparison import compare
     from span.debug.numerics import check_numerics
     from span.debug.profile.profiling import profile
     from span.explorer.page import explore
@@ -59,7 +59,7 @@ _LAZY = {
     "Preprocessing": "span.data.preprocessing",
     "bind_params_by_name": "span.passes.weights",
     "check_numerics": "span.debug.numerics",
-    "compare": "span.debug.comparison",
+    "compare": "span.debug.compare.comparison",
     "explore": "span.explorer.page",
     "extract": "span.passes.extraction",
     "legalize": "span.passes.legalization",

@@ -27,5 +27,6 @@ FORMAT = Format(
     options=SHARED_OPTIONS | {"outputs", "signature"},
     recognizes=lambda model: comes_from(model, "tensorflow", "keras", "tf_keras"),
     reference=_reference,
+    channels_last=True,
     spelling=Spelling([r"\{\{node (.+?)\}\}"]),
 )

@@ -54,5 +54,6 @@ FORMAT = Format(
     recognizes=_recognizes,
     reference=_reference,
     runtime="litert",
+    channels_last=True,
     spelling=Spelling(names=_names),
 )

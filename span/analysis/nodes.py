@@ -32,16 +32,6 @@ def results_by_node(mod: Module) -> dict[Hashable, Expr]:
     return {node_of(expr): expr for expr in ranked}
 
 
-def kinship(a: Expr, b: Expr) -> int:
-    """What provenance says of two models' expressions: 2 for one node, 1 for one module and line, else 0."""
-    if a.span is None or b.span is None:
-        return 0
-    if not {origin.node for origin in a.span.origins}.isdisjoint(origin.node for origin in b.span.origins):
-        return 2
-    place = a.span.scope, a.span.location
-    return int(any(place) and place == (b.span.scope, b.span.location))
-
-
 def fixed_exprs(exprs: Iterable[Expr]) -> set[Expr]:
     """Those among `exprs`, given operands first, that constants alone decide. A runtime computes them once."""
     fixed: set[Expr] = set()

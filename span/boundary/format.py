@@ -48,7 +48,8 @@ class Format:
     is run, and gets the inputs of a comparison as `example_inputs`.
 
     `reference(source)` runs the model in its own framework, as plainly as that allows, and records inner tensors.
-    `runtime` names the runtime that such a file ships on, where that is not the same thing.
+    `runtime` names the runtime that such a file ships on, where that is not the same thing. A converter to or from a
+    format with `channels_last` may have moved the channels of the inputs and outputs.
     """
 
     name: str
@@ -61,6 +62,7 @@ class Format:
     reference: Callable[[Source], Session] | None = None
     runtime: str | None = None
     spelling: Spelling = Spelling()
+    channels_last: bool = False
 
 
 @dataclass(frozen=True)

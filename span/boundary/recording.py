@@ -49,10 +49,18 @@ class Recording:
         self.notes = notes
         self._unread = tensors
         self._values = Store()
+        self._shapes: list[tuple[int, ...]] = []
 
     def numbers(self, key: str) -> Sequence[int]:
         """The numbers of the tensors that were recorded under a key, in order."""
         return self._numbers.get(key, ())
+
+    @property
+    def has_tensors(self) -> bool:
+        return bool(self._numbers)
+
+    def shape(self, number: int) -> tuple[int, ...]:
+        return self._shapes[number]
 
     def tensor(self, number: int) -> Value:
         return self._values[number]
@@ -62,6 +70,7 @@ class Recording:
         numbers = defaultdict(list)
         for number, (key, value) in enumerate(self._unread):
             self._values[number] = value
+            self._shapes.append(getattr(value, "shape", ()))
             numbers[key].append(number)
         self._unread = ()
         return numbers

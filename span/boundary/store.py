@@ -12,7 +12,8 @@ from span.errors import UsageError
 from span.ir.dtypes import Array, DType
 from span.ir.values import Value
 
-_MEMORY_BUDGET = 192 << 20
+# A comparison has up to four stores.
+_MEMORY_BUDGET = 768 << 20
 _SMALLEST_SPILLED = 1 << 12
 
 

@@ -1,153 +1,152 @@
-"""How far apart two tensors are, and a summary of one that no layout changes."""
+"""How far apart two tensors are."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from span.ir.dtypes import Array, compute_dtype, is_float, kind
+from span.ir.dtypes import Array, compute_dtype, is_float
 from span.ir.values import Value
 
-# Attention masks add -10000 or less. Such elements would set the scale, and hide every other difference.
+# An attention mask adds -10000 or less, and scores move that by some hundreds at most.
 _MASK_LEVEL = -5e3
+# Elements count as masked only if they lie this many times farther from zero than all the others.
 _MASK_RATIO = 100
-
-
-class Fingerprint(NamedTuple):
-    """Of the ordinary elements: those that are finite and not masked."""
-
-    size: int
-    low: float
-    high: float
-    mean: float
-    rms: float
-
-    @property
-    def peak(self) -> float:
-        return max(-self.low, self.high)
-
-    @property
-    def variety(self) -> float:
-        """Zero for a tensor of one or two values, such as a mask or a saturated softmax."""
-        slack = (self.high - self.mean) * (self.mean - self.low) - (self.rms**2 - self.mean**2)
-        return slack / ((self.high - self.low) * self.peak) if self.high > self.low else 0.0
-
-    def distance(self, other: "Fingerprint") -> float:
-        """Never more than the `mismatch` of the two tensors, in any layout."""
-        (_, low, high, mean, rms), (_, other_low, other_high, other_mean, other_rms) = self, other
-        gap = max(abs(low - other_low), abs(high - other_high), abs(mean - other_mean), abs(rms - other_rms))
-        return gap / max(-low, high, -other_low, other_high) if gap else 0.0
+# From here down, one mask is as good as any other: -1e9, the least float and minus infinity are all in use.
+_ENDLESS_MASK = -9e8
+# The elements of two tensors and of their difference that fit in a core's cache together.
+_CHUNK = 1 << 16
 
 
 class Errors(NamedTuple):
-    """`noise` is the norm of the difference. `relative` and `rms` are `max_abs` and it as shares of the expected."""
+    """`noise` is the norm of the difference. `relative` and `rms` are `max_abs` and it as shares of the expected.
+
+    `gain` is how much of the difference is a multiple of the expected: 0.1 for a scale that is 10% too large.
+    """
 
     max_abs: float
     noise: float
     relative: float
     rms: float
     cosine: float
+    gain: float = 0.0
 
 
 EQUAL = Errors(0.0, 0.0, 0.0, 0.0, 1.0)
 INCOMPARABLE = Errors(math.inf, math.inf, math.inf, math.inf, 0.0)
 
 
+class Sums(NamedTuple):
+    """What the errors of a tensor, or of several together, are worked out from. A gap is `actual - expected`."""
+
+    max_gap: float = 0.0
+    peak: float = 0.0
+    gap_squares: float = 0.0
+    squares: float = 0.0
+    products: float = 0.0
+
+    def joined(self, other: "Sums") -> "Sums":
+        largest = (max(ours, theirs) for ours, theirs in zip(self[:2], other[:2], strict=True))
+        return Sums(*largest, *(ours + theirs for ours, theirs in zip(self[2:], other[2:], strict=True)))
+
+    @property
+    def errors(self) -> Errors:
+        if not self.max_gap or math.isinf(self.max_gap):
+            return INCOMPARABLE if self.max_gap else EQUAL
+        noise = math.sqrt(self.gap_squares)
+        if not self.squares:
+            return Errors(self.max_gap, noise, math.inf, math.inf, 0.0)
+        norms = math.sqrt(self.squares * max(self.squares + 2 * self.products + self.gap_squares, 0))
+        cosine = max(min((self.squares + self.products) / norms, 1.0), -1.0) if norms else 0.0
+        rms, gain = noise / math.sqrt(self.squares), self.products / self.squares
+        return Errors(self.max_gap, noise, self.max_gap / self.peak, rms, cosine, gain)
+
+
 def is_numeric(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.size > 0 and not value.dtype.hasobject
 
 
-def fingerprint(array: Array) -> Fingerprint:
-    values = _ordinary(_real(array).ravel("K")).astype(np.float64, copy=False)
-    if not values.size:
-        return Fingerprint(array.size, 0.0, 0.0, 0.0, 0.0)
-    rms = math.sqrt(values @ values / values.size)
-    return Fingerprint(array.size, float(values.min()), float(values.max()), float(values.mean()), rms)
-
-
-def mismatch(actual: Array, expected: Array, peak: float) -> float:
-    """The largest difference, as a share of `peak` or of an expected element that is larger still."""
-    gaps = _gaps(actual, expected)
-    largest = float(gaps.max())
-    if largest == 0 or math.isinf(largest):
-        return largest
-    if largest < _MASK_RATIO * peak and _real(expected).min() >= -peak:
-        return largest / peak
-    scales = np.fmax(np.abs(_real(expected)), peak)
-    return float(np.divide(gaps, scales, out=np.zeros_like(gaps), where=gaps > 0).max())
-
-
 def errors(actual: Array, expected: Array) -> Errors:
+    return sums(actual, expected).errors
+
+
+def sums(actual: Array, expected: Array) -> Sums:
+    """Equal infinities, NaN beside NaN and two masks do not differ, and set no scale. NaN beside a number does."""
     if not expected.size or expected.dtype.hasobject or actual.dtype.hasobject:
-        return EQUAL if np.array_equal(actual, expected) else INCOMPARABLE
-    gaps = _gaps(actual, expected).ravel()
-    if math.isinf(gaps.max()):
-        return INCOMPARABLE
-    actual, expected = (_real(array).ravel().astype(np.float64) for array in (actual, expected))
-    if (kept := _ordinary_positions(expected)) is not None:
-        # An element that only one side masks is a difference like any other.
-        kept |= gaps > np.abs(expected) / 2
-        gaps, actual, expected = gaps[kept], actual[kept], expected[kept]
-    largest = float(gaps.max(initial=0))
-    if largest == 0:
-        return EQUAL
-    noise, signal, norm = (float(np.linalg.norm(array)) for array in (gaps.astype(np.float64), expected, actual))
-    if signal == 0:
-        return Errors(largest, noise, math.inf, math.inf, 0.0)
-    cosine = float(actual @ expected) / (signal * norm) if norm else 0.0
-    return Errors(largest, noise, largest / float(np.abs(expected).max()), noise / signal, min(cosine, 1.0))
+        return Sums() if np.array_equal(actual, expected) else Sums(math.inf)
+    if expected.dtype.kind == "c" or actual.dtype.kind == "c":
+        actual, expected = (np.stack([np.real(side), np.imag(side)]) for side in (actual, expected))
+    actual, expected = widened(actual).reshape(-1), widened(expected).reshape(-1)
+    total = Sums()
+    for start in range(0, expected.size, _CHUNK):
+        part = expected[start : start + _CHUNK]
+        found = _plain_sums(actual[start : start + _CHUNK] - part, part)
+        if not math.isfinite(sum(found)) or found.peak >= -_MASK_LEVEL or (found.max_gap and not found.gap_squares):
+            return _careful_sums(actual.astype(np.float64), expected.astype(np.float64))
+        total = total.joined(found)
+    return total
 
 
-def masked_alike(actual: Array, expected: Array) -> Array:
-    """`actual` with the masks of `expected`, where both have one: -10000 and -inf serve alike."""
-    if not is_float(actual.dtype) or not is_float(expected.dtype) or _real(actual).min() > _MASK_LEVEL:
-        return actual
-    kept = _ordinary_positions(_real(expected))
-    if kept is None:
-        return actual
-    return np.where(~kept & (np.maximum(_real(actual), _real(expected)) <= _MASK_LEVEL), _real(expected), _real(actual))
+def norm(array: Array) -> float:
+    """Of the elements that are finite and not masked. No layout changes it."""
+    values = widened(np.abs(array) if array.dtype.kind == "c" else array).ravel("K")
+    squares = float(values @ values)
+    if not math.isfinite(squares) or (squares >= _MASK_LEVEL**2 and values.min() <= _MASK_LEVEL):
+        values = values[ordinary(values)].astype(np.float64)
+        squares = float(values @ values)
+    return math.sqrt(squares)
 
 
-def within(actual: Array, expected: Array, tolerance: float) -> bool:
-    """Whether floats match, with `rtol = 10 * tolerance` and `atol = tolerance * max|expected|`."""
-    allowed = tolerance * (fingerprint(expected).peak + 10 * np.nan_to_num(np.abs(_real(expected)), posinf=0))
-    return bool((_gaps(actual, expected) <= allowed).all())
+def is_informative(array: Array) -> bool:
+    """Whether the tensor could not equal another by chance, as zeros, a mask or a saturated softmax may."""
+    if array.size <= 2:
+        return is_float(array.dtype) and bool((np.abs(array - np.rint(array)) > 1e-4).any())
+    values = widened(np.abs(array) if array.dtype.kind == "c" else array).ravel("K")
+    # A few hundred elements nearly always settle it.
+    return any(_has_three_levels(part) for part in (values[:: max(values.size // 257, 1)], values))
 
 
-def _widened(array: Array) -> Array:
-    """In a dtype that NumPy subtracts without overflow."""
-    if kind(array.dtype) == "complex":
-        return array
+def ordinary(values: Array) -> Array:
+    """Where the elements are finite and not masked."""
+    finite: Array = np.isfinite(values)
+    low = float(values.min(where=finite, initial=0))
+    above = finite & (values > max(low / 2, _ENDLESS_MASK))
+    masked = low <= _MASK_LEVEL and np.abs(values).max(where=above, initial=0) * _MASK_RATIO < -low
+    return above if masked and (above.any() or low <= _ENDLESS_MASK) else finite
+
+
+def widened(array: Array) -> Array:
+    """In a float dtype in which NumPy subtracts fast and without overflow."""
     wide = array.astype(compute_dtype(array.dtype), copy=False)
     return wide if is_float(array.dtype) else wide.astype(np.float64)
 
 
-def _real(array: Array) -> Array:
-    return np.abs(array) if array.dtype.kind == "c" else _widened(array)
+def decibels(relative_rms: float) -> float:
+    """The ratio of signal to noise."""
+    return -20 * math.log10(relative_rms) if relative_rms else math.inf
 
 
-def _gaps(actual: Array, expected: Array) -> Array:
-    """Absolute differences. Equal infinities, and NaN beside NaN, do not differ; NaN beside a number does."""
-    actual, expected = np.atleast_1d(_widened(actual), _widened(expected))
-    gaps: Array = np.abs(actual - expected)
-    if math.isnan(gaps.max()):
-        same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-        gaps = np.where(same, 0, np.where(np.isnan(gaps), np.inf, gaps))
-    return gaps
+def _has_three_levels(values: Array) -> bool:
+    values = values[ordinary(values)]
+    if not values.size:
+        return False
+    low, high = values.min(), values.max()
+    margin = 1e-3 * (high - low)
+    return bool(((values > low + margin) & (values < high - margin)).any())
 
 
-def _ordinary(values: Array) -> Array:
-    kept = _ordinary_positions(values)
-    return values if kept is None else values[kept]
+def _plain_sums(gaps: Array, expected: Array) -> Sums:
+    max_gap, peak = (max(float(side.max()), -float(side.min())) for side in (gaps, expected))
+    return Sums(max_gap, peak, float(gaps @ gaps), float(expected @ expected), float(gaps @ expected))
 
 
-def _ordinary_positions(values: Array) -> Array | None:
-    """None if every element is ordinary."""
-    low, high = float(values.min()), float(values.max())
-    if low > _MASK_LEVEL and high < math.inf:
-        return None
-    kept: Array = np.isfinite(values)
-    low = float(values.min(where=kept, initial=0))
-    above = kept & (values > low / 2)
-    masked = low <= _MASK_LEVEL and above.any() and np.abs(values[above]).max() * _MASK_RATIO < -low
-    return above if masked else kept
+def _careful_sums(actual: Array, expected: Array) -> Sums:
+    both_masked = (np.maximum(actual, expected) <= _MASK_LEVEL) & (np.minimum(actual, expected) <= _ENDLESS_MASK)
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected)) | both_masked
+    gaps = np.where(same, 0, actual - expected)
+    if not np.isfinite(gaps).all():
+        return Sums(math.inf)
+    scaled = ordinary(expected)
+    # A mask absorbs the scores that are added to it, to within its own rounding.
+    gaps[~scaled & (np.abs(gaps) <= np.abs(expected) / _MASK_RATIO)] = 0
+    return _plain_sums(gaps, np.where((scaled & ~both_masked) | (gaps != 0), expected, 0))

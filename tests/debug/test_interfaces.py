@@ -65,8 +65,8 @@ def test_an_output_in_another_layout_matches_but_a_scrambled_one_does_not():
 
 
 def test_a_wrong_input_is_explained():
-    with pytest.raises(span.InputError, match="expected dtype float32"):
-        span.compare(conv_net(), conv_net(), [np.zeros((1, 3, 9, 7))])
+    with pytest.raises(span.InputError, match=r"expected shape \(1, 3, 9, 7\)"):
+        span.compare(conv_net(), conv_net(), [np.zeros((1, 3, 9, 8))])
     with pytest.raises(span.InputError, match="nope"):
         span.compare(conv_net(), conv_net(), {"nope": 1.0})
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from span.debug.layouts import Probe
+from span.debug.pairing.layouts import Probe
 from tests.support.matching import sample
 
 ARRANGEMENTS = [

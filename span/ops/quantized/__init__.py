@@ -13,7 +13,7 @@ from span.ops.quantized.arithmetic import (
     quantized_subtract,
     requantize,
 )
-from span.ops.quantized.encoding import qdq_form
+from span.ops.quantized.encoding import has_real_form, qdq_form, real_result
 from span.ops.quantized.layers import quantized_conv, quantized_conv_transpose, quantized_linear, quantized_matmul
 from span.ops.quantized.normalization import quantized_l2_normalize, quantized_log_softmax, quantized_softmax
 from span.ops.quantized.pooling import quantized_avg_pool, quantized_mean, quantized_resize, quantized_sum
@@ -21,6 +21,7 @@ from span.ops.quantized.weight_only import dynamic_fake_quantize, unpack_bits
 
 __all__ = [
     "dynamic_fake_quantize",
+    "has_real_form",
     "qdq_form",
     "quantized_activation",
     "quantized_add",
@@ -40,6 +41,7 @@ __all__ = [
     "quantized_squared_difference",
     "quantized_subtract",
     "quantized_sum",
+    "real_result",
     "requantize",
     "unpack_bits",
 ]

@@ -240,8 +240,11 @@ def _expand(
     return look_up(fixed.tabulate(formula, all_values(x.dtype)), x) if x.dtype.itemsize == 1 else formula(x)
 
 
-@real_form(quantized_activation)
-def _in_floats(x: Expr, *, function: Function, alpha: float, input: Encoding) -> Expr | None:
-    if function == "sqrt" or (x.dtype.itemsize > 1 and function not in ("abs", "identity", "leaky_relu")):
-        return None
+def _is_within_a_step(call: Call) -> bool:
+    function = call.attrs["function"]
+    return function != "sqrt" and (call.args[0].dtype.itemsize == 1 or function in ("abs", "identity", "leaky_relu"))
+
+
+@real_form(quantized_activation, _is_within_a_step)
+def _in_floats(x: Expr, *, function: Function, alpha: float, input: Encoding) -> Expr:
     return _FUNCTIONS[function][1](real(x, input), **({"alpha": alpha} if function == "leaky_relu" else {}))

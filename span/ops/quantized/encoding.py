@@ -15,8 +15,8 @@ from span.ops.activations import clip
 from span.ops.elementwise import cast
 from span.ops.quantization import dequantize, quantize
 
-_F = TypeVar("_F", bound=Callable[..., Expr | None])
-_real_forms: dict[str, Callable[..., Expr | None]] = {}
+_F = TypeVar("_F", bound=Callable[..., Expr])
+_real_forms: dict[str, tuple[Callable[..., Expr], Callable[[Call], bool]]] = {}
 
 
 def _encoding(given: Any, _: object) -> tuple[float, int]:
@@ -69,17 +69,28 @@ def real(x: Expr, encoding: Encoding) -> Expr:
     return dequantize(x, const(single(encoding)), const(encoding[1], x.dtype))
 
 
-def real_form(op: Op[...]) -> Callable[[_F], _F]:
+def real_form(op: Op[...], within_a_step: Callable[[Call], bool] = lambda call: True) -> Callable[[_F], _F]:
     """Registers what `op` computes in floats. It gets the op's arguments, less those of rounding and the result.
 
-    It gives None where the integer kernel is itself an approximation, by more than a step.
+    `within_a_step` is false for a call whose integer kernel is a coarser approximation of that.
     """
 
     def register(form: _F) -> _F:
-        _real_forms[op.name] = form
+        _real_forms[op.name] = form, within_a_step
         return form
 
     return register
+
+
+def has_real_form(op: Op[...]) -> bool:
+    """Whether `op` is one of the integer operators."""
+    return op.name in _real_forms
+
+
+def real_result(call: Call) -> Expr:
+    """The real numbers that an integer operator works out, before its bounds and its rounding."""
+    attrs = {name: value for name, value in call.attrs.items() if name not in _NOT_IN_REAL_FORM}
+    return _real_forms[call.op.name][0](*call.args, **attrs)
 
 
 def qdq_form(call: Call) -> Expr | None:
@@ -87,12 +98,9 @@ def qdq_form(call: Call) -> Expr | None:
 
     None for other ops, for results over 16 bits, and wherever that form would not stay within a step.
     """
-    if call.op.name not in _real_forms or call.dtype.itemsize > 2:
+    if not has_real_form(call.op) or call.dtype.itemsize > 2 or not _real_forms[call.op.name][1](call):
         return None
-    attrs = {name: value for name, value in call.attrs.items() if name not in _NOT_IN_REAL_FORM}
-    result = _real_forms[call.op.name](*call.args, **attrs)
-    if result is None:
-        return None
+    result = real_result(call)
     scale, zero_point = call.attrs.get("output") or call.attrs["input"]
     if bounds := call.attrs.get("bounds"):
         result = clip(result, (bounds[0] - zero_point) * scale, (bounds[1] - zero_point) * scale)

@@ -96,10 +96,8 @@ def _softmax16(x: Expr, scale: float, precision: type[np.floating[Any]]) -> Expr
     return shift_ties_up(powers * interpolate_int16(inverses, clip(mantissa, -32768, 32767)), length - 1)
 
 
-@real_form(quantized_softmax)
-def _softmax_in_floats(x: Expr, *, beta: float, input: Encoding) -> Expr | None:
-    if x.dtype.itemsize > 1:
-        return None
+@real_form(quantized_softmax, lambda call: call.args[0].dtype.itemsize == 1)
+def _softmax_in_floats(x: Expr, *, beta: float, input: Encoding) -> Expr:
     return softmax(real(x, input) if beta == 1 else real(x, input) * beta, axis=-1)
 
 

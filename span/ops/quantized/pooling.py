@@ -143,8 +143,6 @@ def _integer_taps(old: Size, new: Size, coordinates: _Coordinates) -> list[tuple
     return [(el.minimum(low, old - 1), _UNIT - weight), (high, weight)]
 
 
-@real_form(quantized_resize)
-def _resize_in_floats(x: Expr, sizes: Expr, *, coordinates: _Coordinates, input: Encoding) -> Expr | None:
-    if x.dtype.kind != "u":
-        return None
+@real_form(quantized_resize, lambda call: call.args[0].dtype.kind == "u")
+def _resize_in_floats(x: Expr, sizes: Expr, *, coordinates: _Coordinates, input: Encoding) -> Expr:
     return resize(real(x, input), sizes, axes=[1, 2], mode="linear", coordinates=coordinates)

@@ -4,6 +4,7 @@ import math
 
 from span.ir.dtypes import dtype_name
 from span.ir.expr import Call, Constant
+from span.ops.quantized import dynamic_fake_quantize, has_real_form
 from span.partition.rules import Accelerator, Rule, other_dtype, require, table, tensor_types
 
 FLOAT_FUNCTIONS = """
@@ -52,7 +53,7 @@ def _symmetric_int8(call: Call) -> bool:
 
 
 def _unlisted(call: Call) -> str:
-    if call.op.name.startswith("quantized_") or call.op.name in ("requantize", "dynamic_fake_quantize"):
+    if has_real_form(call.op) or call.op is dynamic_fake_quantize:
         return "TensorRT does not quantise as TFLite does; start from the float model"
     if call.op.name in ("check", "after"):
         return "a run-time check stays on the host; static shapes and constant inputs remove most of them"

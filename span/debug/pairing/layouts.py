@@ -7,12 +7,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from span.debug.measures import errors, masked_alike
+from span.debug.measures import errors, ordinary
 from span.ir.dtypes import Array
 
 _Shape: TypeAlias = tuple[int, ...]
 
+# Five axes have 120 orders, and six would have 720.
 _MOST_PERMUTED_AXES = 5
+# Enough to know a relative error to about a tenth of itself.
 _PROBES = 96
 
 
@@ -73,9 +75,17 @@ class Probe:
         extremes = [int(array.argmax()), int(array.argmin())] if array.dtype.kind in "biuf" else []
         self._positions = np.append(_positions(array.size), np.array(extremes, np.int64))
         self._values = array.flat[self._positions]
+        plain = array.dtype.kind == "f" and bool(ordinary(self._values).all())
+        self._norm = float(np.linalg.norm(self._values)) if plain else 0.0
 
     def error(self, other: Array, layout: Layout) -> float:
-        return errors(masked_alike(layout.sample(other, self._positions), self._values), self._values).rms
+        """Of `other` in that layout, relative to this tensor."""
+        sampled = layout.sample(other, self._positions)
+        if self._norm:
+            gaps = sampled - self._values
+            if math.isfinite(squares := float(gaps @ gaps)):
+                return math.sqrt(squares) / self._norm
+        return errors(sampled, self._values).rms
 
     def best(self, other: Array, enough: float) -> tuple[float, Layout]:
         """The layout of `other` that is nearest, or the plainest one whose error is at most `enough`."""

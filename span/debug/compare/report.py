@@ -1,15 +1,17 @@
 """What `compare` returns."""
 
-import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from span.debug.compare.text import comparison_blocks
+from span.debug.pairing.pairs import Verdict
 from span.ir.expr import Expr
 from span.ir.spans import Span
 from span.module import Module
+from span.support.rendering import Block, Report
 
-# "affected" is a value that differs only because of a fault before it.
-Verdict: TypeAlias = Literal["equal", "rounding", "fault", "affected"]
+Status: TypeAlias = Literal["ok", "mismatch", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Row:
 
     The four errors compare the two runs, so they hold all that built up on the way. `added_error` is
     this layer's share: the root-mean-square error, relative to the tensor's, when its inputs are equal.
+    All are from the `sample`, and the `step` among its calls, in which a fault first shows, or else from the worst.
     """
 
     span: Span | None
@@ -36,11 +39,13 @@ class Row:
     note: str = ""
     expr: Expr | None = field(default=None, repr=False)
     other_expr: Expr | None = field(default=None, repr=False)
+    sample: int = 0
+    step: int = 0
 
 
 @dataclass(frozen=True)
 class OutputRow:
-    """An output of each model. It `matches` if it is within the tolerance for a whole model."""
+    """An output of each model, over all samples. It `matches` if it meets its requirements, and else has a `note`."""
 
     name: str
     other_name: str
@@ -50,6 +55,7 @@ class OutputRow:
     relative_error: float
     cosine: float
     sqnr_db: float
+    note: str = ""
 
 
 class Coverage(NamedTuple):
@@ -60,8 +66,11 @@ class Coverage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """`rows` are in the order in which `mod`, the first model, runs. `precision` names the coarsest arithmetic."""
+class Comparison(Report):
+    """`rows` are in the order in which `mod`, the first model, runs. `precision` names the coarsest arithmetic.
+
+    `summary` gives the reason for the `status` in a sentence, and `titles` are what it calls the two sides.
+    """
 
     rows: list[Row]
     outputs: list[OutputRow]
@@ -70,16 +79,22 @@ class Comparison:
     precision: str
     notes: list[str]
     mod: Module = field(repr=False)
+    status: Status
+    summary: str
+    titles: tuple[str, str]
+    samples: int
+    metrics: Mapping[str, Mapping[str, float]]
+    other_mod: Module | None = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
-        """Whether something was compared, every output matches, and no inner tensor shows a fault."""
-        compared = any(output.size for output in self.outputs)
-        return compared and all(output.matches for output in self.outputs) and self.first_divergence is None
+        """Whether no layer is at fault, the outputs are good enough, and there was evidence for both."""
+        return self.status == "ok"
 
     @property
     def faults(self) -> list[Row]:
-        return [row for row in self.rows if row.verdict == "fault"]
+        """By the sample and the call in which each first shows, then in the model's order."""
+        return sorted((row for row in self.rows if row.verdict == "fault"), key=lambda row: (row.sample, row.step))
 
     @property
     def first_divergence(self) -> Row | None:
@@ -92,7 +107,5 @@ class Comparison:
         adding = [row for row in self.rows if row.added_error and row.verdict != "affected"]
         return sorted(adding, key=lambda row: -row.added_error)
 
-
-def decibels(relative_rms: float) -> float:
-    """The ratio of signal to noise."""
-    return -20 * math.log10(relative_rms) if relative_rms else math.inf
+    def blocks(self, every_row: bool = False) -> Iterable[Block]:
+        return comparison_blocks(self, every_row)

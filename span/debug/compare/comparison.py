@@ -1,0 +1,206 @@
+"""`compare`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from span.boundary.format import Source
+from span.data.datasets import Data, DataSet
+from span.data.given import Given, Inputs
+from span.data.preprocessing import Preprocessing
+from span.debug.compare.cases import Case, Exercise, Inspect, try_made_up_cases
+from span.debug.compare.findings import Findings
+from span.debug.compare.one_model import OneModel
+from span.debug.compare.recorded import Recorder
+from span.debug.compare.report import Comparison
+from span.debug.compare.shipping import Shipping, runtime_recorder
+from span.debug.compare.sources import open_sources
+from span.debug.compare.two_models import TwoModels
+from span.debug.judge.requirements import parse_requirements
+from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
+from span.debug.pairing.names import split_pairs
+from span.errors import UsageError
+from span.support.collector import collector_paused
+from span.support.quoting import printable
+
+
+def compare(
+    a: Any,
+    b: Any = None,
+    inputs: Inputs = None,
+    *,
+    pairs: Mapping[str, str] | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    data: Data = None,
+    require: Iterable[str] | None = None,
+    preprocessing: Preprocessing | None = None,
+    on: str | None = None,
+    on_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Comparison:
+    """Compare a model's import with its own framework, or two models with each other, tensor by tensor.
+
+    A model is a path, a framework's object or a Module. `inputs` go by the first model's order, or by either's names,
+    and `data` is many such samples. What neither gives is made up from `seed`. `pairs` maps inputs and outputs of `a`
+    to those of `b`. `require` lists what the outputs must meet, such as "top1>=0.99". `tolerance` overrides the error
+    that one layer may add, as a share of the tensor's largest magnitude.
+
+    The last model's file runs `on` that runtime. Without it, the file runs once on its own; with "none", it does not.
+    `options` are the importers' keywords, and each goes to the models that it makes sense for.
+    """
+    _check_arguments(b, pairs, tolerance, on, on_options)
+    requirements = parse_requirements(require)
+    if inputs is None and data is None and (examples := options.get("example_inputs")) is not None:
+        inputs = examples if isinstance(examples, Mapping | list | tuple) else [examples]
+    samples = DataSet(inputs, data)
+    sources = open_sources([a] if b is None else [a, b], options, _examples(samples.first, preprocessing))
+    mods = [comparable(source.mod, other.mod) for source, other in zip(sources, sources[::-1], strict=True)]
+    findings, exercise = Findings(mods, _titles(sources, on), requirements, tolerance), Exercise(mods)
+    request = _Request(samples, preprocessing, seed, findings, exercise)
+    shipping = _shipping(sources, findings, on, on_options or {})
+    with np.errstate(all="ignore"):
+        if b is None:
+            _compare_one(sources[0], request, shipping, on, on_options or {})
+        else:
+            _compare_two(sources, request, shipping, pairs or {}, options.get("outputs"))
+    return findings.report()
+
+
+class _Request:
+    """The samples that are asked for, and where what they show is kept."""
+
+    def __init__(
+        self, samples: DataSet, preprocessing: Preprocessing | None, seed: int, findings: Findings, exercise: Exercise
+    ) -> None:
+        self.findings, self.exercise = findings, exercise
+        self.is_made_up = not samples.is_many and not samples.first
+        self._samples, self._preprocessing, self._seed = samples, preprocessing, seed
+
+    def first(self, arrangement: Arrangement) -> Feeds:
+        return arrangement.feeds(self._samples.first, self._preprocessing, self._seed)
+
+    def run(self, arrangement: Arrangement, inspect: Inspect) -> None:
+        def counted(case: Case) -> bool:
+            with collector_paused():
+                ran = inspect(case)
+            if ran:
+                self.findings.samples += 1
+                self.findings.note(*case.calls[0].notes)
+                self.exercise.note(case)
+            return ran
+
+        if self.is_made_up:
+            try_made_up_cases(
+                arrangement, partial(arrangement.feeds, Given(), None), self._seed, self.exercise, counted
+            )
+        else:
+            for given in self._samples:
+                counted(Case([arrangement.feeds(given, self._preprocessing, self._seed)]))
+        self.findings.note(*self.exercise.untried())
+
+
+def _compare_one(
+    source: Source,
+    request: _Request,
+    shipping: Shipping | None,
+    on: str | None,
+    options: Mapping[str, Any],
+) -> None:
+    mod = request.findings.mods[0]
+    chose = on not in (None, "none")
+    if on is not None and chose:
+        recorder = runtime_recorder(source, mod, on, options)
+    elif source.format is None or source.format.reference is None:
+        raise UsageError("this model has no framework of its own to be compared with; give a second model")
+    elif mod.main.body.span is None:
+        raise UsageError("a model's nodes are found in its framework by their spans, so spans=False cannot be used")
+    else:
+        recorder = Recorder(mod, "the model's own framework", partial(source.format.reference, source))
+    model = OneModel(recorder, request.findings, request.exercise, refusal_is_finding=chose)
+
+    def inspect(case: Case) -> bool:
+        ran = model.inspect(case)
+        if shipping is not None and model.outputs and not request.findings.has_fault:
+            shipping.check([feeds.a for feeds in case.calls], model.outputs)
+        return ran
+
+    request.run(Arrangement(mod, mod, {name: name for name in mod.inputs}), inspect)
+
+
+def _compare_two(
+    sources: Sequence[Source], request: _Request, shipping: Shipping | None, pairs: Mapping[str, str], outputs: Any
+) -> None:
+    a, b = request.findings.mods
+    input_pairs, output_pairs = split_pairs(a, b, pairs)
+    conventions = {bool(source.format and source.format.channels_last) for source in sources}
+    choices = list(arrangements(a, b, input_pairs, across_layouts=len(conventions) > 1))
+    wanted = [outputs] if isinstance(outputs, str) else outputs or None
+    models = TwoModels(choices, request.first, output_pairs, wanted, request.findings, request.exercise, shipping)
+    request.run(models.arrangement, models.inspect)
+    models.conclude(inputs_are_real=not request.is_made_up)
+
+
+def _shipping(
+    sources: Sequence[Source], findings: Findings, on: str | None, options: Mapping[str, Any]
+) -> Shipping | None:
+    """With one model, a runtime that was chosen, or a framework that is its own runtime, is the other side already."""
+    source, title, alone = sources[-1], findings.titles[len(sources) - 1], len(sources) == 1
+    if on == "none" or (alone and on is not None) or (on is None and source.format is None):
+        return None
+    if on is not None:
+        return Shipping(runtime_recorder(source, findings.mods[-1], on, options), title, findings, chose=True)
+    assert source.format is not None
+    if source.format.runtime is not None:
+        recorder = runtime_recorder(source, findings.mods[-1], source.format.runtime, {})
+    elif source.format.reference is not None and source.path is not None and not alone:
+        recorder = Recorder(findings.mods[-1], "its own framework", partial(source.format.reference, source))
+    else:
+        return None
+    return Shipping(recorder, title, findings, chose=False)
+
+
+def _check_arguments(b: Any, pairs: Any, tolerance: Any, on: Any, on_options: Any) -> None:
+    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
+        raise UsageError(f"tolerance is a share of a tensor's magnitude, from 0 to below 1, not {tolerance!r}")
+    if pairs and b is None:
+        raise UsageError("pairs match one model's inputs and outputs with another's, but there is only one model")
+    if not isinstance(on, str | None):
+        raise UsageError(f"on is the name of a runtime, not {type(on).__name__}")
+    if on_options and on in (None, "none"):
+        raise UsageError("on_options are a runtime's, so they need on= or --on")
+
+
+def _examples(first: Given, preprocessing: Preprocessing | None) -> Any:
+    """The first sample, as a model that has no graph or no input shapes yet takes it."""
+    examples = first.examples(preprocessing)
+    return None if not examples else list(examples.values()) if first.positional else examples
+
+
+def _titles(sources: Sequence[Source], on: str | None) -> tuple[str, str]:
+    """Files go by their names, with as many of their folders as tell them apart."""
+    paths = [source.path for source in sources]
+    if len(sources) == 1:
+        return _title(paths[0], 1) or "the model", "its framework" if on in (None, "none") else f"its run on {on}"
+    depth = 1
+    while (
+        all(paths)
+        and _title(paths[0], depth) == _title(paths[1], depth)
+        and depth < max(len(_parts(x)) for x in paths if x)
+    ):
+        depth += 1
+    same = all(paths) and _title(paths[0], depth) == _title(paths[1], depth)
+    first, second = (_title(path, 1 if same else depth) for path in paths)
+    return first or "the first model", second or "the second model"
+
+
+def _title(path: Path | None, depth: int) -> str:
+    return printable("/".join(_parts(path)[-depth:])) if path else ""
+
+
+def _parts(path: Path) -> tuple[str, ...]:
+    return Path(os.path.abspath(path)).parts[1:]

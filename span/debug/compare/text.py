@@ -1,0 +1,105 @@
+"""A comparison as people read it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from span.debug.places import described, line_of, name_of
+from span.errors import counted
+from span.ir.spans import Span
+from span.support.rendering import Block, Table, Verdict
+
+if TYPE_CHECKING:
+    from span.debug.compare.report import Comparison, OutputRow, Row
+
+_RANKED = 10
+_FIGURES = ("max error ", "relative ", "cosine ", "SQNR dB ")
+
+
+def comparison_blocks(report: Comparison, every_row: bool) -> Iterator[Block]:
+    yield Verdict(f"{report.status}: {report.summary}", report.ok)
+    for number, fault in enumerate(report.faults):
+        yield from ("", f"{'another' if number else 'first'} divergence{_when(report, fault)}")
+        yield from fault_lines(fault, two_models=report.other_mod is not None)
+    if report.outputs:
+        yield from ("", _outputs(report))
+    if every_row:
+        yield from ("", "every pair, in order", _rows(report.rows))
+    elif report.ranking and not report.faults and (report.precision != "float32" or not _outputs_match(report)):
+        yield from ("", "the layers that add most error", _rows(report.ranking[:_RANKED]))
+    shares = [
+        f"{coverage.paired} of {counted(coverage.nodes, 'node')} in {title}"
+        for coverage, title in zip((report.coverage, report.other_coverage), report.titles, strict=True)
+        if coverage is not None
+    ]
+    ran = "both ran" if report.other_mod else "it ran"
+    yield from ("", f"paired {' and '.join(shares)}")
+    yield f"{ran} on Modelspan's interpreter, on {counted(report.samples, 'sample')}"
+    yield from report.notes
+
+
+def fault_lines(fault: Row, *, two_models: bool) -> Iterator[str]:
+    sides = [("A", fault.span, fault.expr), ("B", fault.other_span, fault.other_expr)]
+    for label, place, expr in sides if two_models else [("at", fault.span, fault.expr)]:
+        if place is None and expr is None:
+            continue
+        own = expr.span if expr else place
+        yield f"  {label:<5}  {described(own, expr.label if expr else '', ' ' * 11)}"
+        others = place.parts[1:] if place and place is not own else ()
+        yield from (f"         or {further.describe()}" for further in others if isinstance(further, Span))
+    if math.isfinite(fault.max_abs_error):
+        absolute, relative, cosine, sqnr = _figures(fault)
+        yield f"  error  {absolute} at most, {relative} of the largest value; cosine {cosine}; SQNR {sqnr} dB"
+    if fault.note:
+        yield f"  cause  {fault.note}"
+
+
+def _when(report: Comparison, fault: Row) -> str:
+    times = [f"sample {fault.sample}"] * (report.samples > 1) + [f"step {fault.step}"] * (fault.step > 0)
+    return f", in {' and '.join(times)}" if times else ""
+
+
+def _outputs_match(report: Comparison) -> bool:
+    return all(row.matches for row in report.outputs)
+
+
+def _outputs(report: Comparison) -> Table:
+    # Most outputs are no classifier's, so these two are shown only where rounding could change an answer.
+    shows_answers = report.precision != "float32" or report.samples > 2
+    rows = [
+        [
+            row.name,
+            row.other_name if report.other_mod else "",
+            "matches" if row.matches else "differs",
+            *_figures(row),
+            *(
+                f"{report.metrics[row.name][x]:.4g}" if shows_answers and x in report.metrics[row.name] else ""
+                for x in ("top1", "kl")
+            ),
+            row.note,
+        ]
+        for row in report.outputs
+    ]
+    return Table.without_empty_columns(["output", "paired with", "", *_FIGURES, "top1 ", "kl ", "note"], rows)
+
+
+def _rows(rows: Sequence[Row]) -> Table:
+    cells = [
+        [
+            name_of(row.span, row.expr.label if row.expr else ""),
+            line_of(row.span) or line_of(row.other_span),
+            name_of(row.other_span),
+            "" if row.verdict in ("equal", "rounding") else row.verdict,
+            f"{row.added_error:.2g}",
+            *_figures(row),
+            row.note,
+        ]
+        for row in rows
+    ]
+    return Table.without_empty_columns(["node", "line", "paired with", "", "adds ", *_FIGURES, "note"], cells)
+
+
+def _figures(row: Row | OutputRow) -> list[str]:
+    return [f"{row.max_abs_error:.3g}", f"{row.relative_error:.2g}", f"{row.cosine:.6f}", f"{row.sqnr_db:.1f}"]

@@ -1,0 +1,278 @@
+"""Narrowing a divergence down, from the place where the two models meet again to the step that is wrong."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from span.debug.measures import is_numeric
+from span.debug.pairing.by_values import Pairing
+from span.debug.pairing.layouts import Layout, Probe, layouts, reshaped, transpositions
+from span.debug.pairing.pairs import Divergence, Pair
+from span.debug.pairing.reference import REACH
+from span.debug.tracing.steps import Step, ancestors, in_order, replayed
+from span.errors import ExecutionError
+from span.ir.dtypes import Array, convert
+from span.ir.expr import Call
+
+# These bound the work for one divergence: substitutions tried, layouts of each, and ops through which a wrong order of
+# elements is followed back.
+_MOST_TRIALS = 100
+_LAYOUTS = 6
+_DEEPEST = 12
+# More suspects than this help nobody.
+_MOST_SUSPECTS = 12
+_RESHAPES = frozenset({"reshape", "squeeze", "expand_dims"})
+
+
+def localized(pairing: Pairing, meeting: Pair) -> Divergence:
+    """The divergence that `meeting` ends: the earliest pair that is wrong, and the suspects in each model."""
+    pair = _earlier_pair(pairing, meeting) or _first_like_ops(pairing, meeting) or meeting
+    if is_reordering(pairing, pair) and pair.layout is not None:
+        return Divergence(pair, _reorderers(pair.step), _reorderers(pair.partner))
+    follower, reference = pairing.follower.real, pairing.reference.value
+    ours = _suspects(pairing, pair.step, follower, pair.partner, reference)
+    return Divergence(pair, ours, _suspects(pairing, pair.partner, reference, pair.step, follower))
+
+
+def is_reordering(pairing: Pairing, pair: Pair) -> bool:
+    """Whether the two hold the same elements, so that only their order can be wrong."""
+    return _same_elements(pairing, pair.step, pair.partner)
+
+
+def _same_elements(pairing: Pairing, step: Step, partner: Step) -> bool:
+    return pairing.is_paired(step) and pairing.in_reference(step) is pairing.reference.root(partner)
+
+
+def _earlier_pair(pairing: Pairing, pair: Pair, depth: int = 0) -> Pair | None:
+    """An earlier pair whose substitution is all that this one needs: a missing or extra op, or a wrong transpose."""
+    region, theirs = _with_sources(pairing, pair.step), _with_sources(pairing, pair.partner)
+    if max(len(region), len(theirs)) > REACH:
+        return None
+    for step, partner in _trials(pairing, region[:-1], theirs[:-1])[:_MOST_TRIALS]:
+        found = next(_mending(pairing, pair, region, step, partner), None)
+        if found is None:
+            continue
+        if not is_reordering(pairing, found) or step.moves or partner.moves or not step.operands:
+            return found
+        # An op that computes can hand a wrong order on, but is not where it began.
+        if depth < _DEEPEST and (earlier := _earlier_pair(pairing, found, depth + 1)):
+            return earlier
+    return None
+
+
+def _trials(pairing: Pairing, ours: Sequence[Step], theirs: Sequence[Step]) -> list[tuple[Step, Step]]:
+    """Unpaired values first, then right ones that an op failed to change, then other orders of the same elements."""
+
+    def rank(trial: tuple[Step, Step]) -> tuple[int, ...]:
+        step, partner = trial
+        if _same_elements(pairing, step, partner):
+            return 2, not step.moves, step.label in _RESHAPES, step.label != partner.label, step.index, partner.index
+        # Of the steps that hold one right value, the last is the one that failed to change it.
+        return (1, -step.index, partner.index) if pairing.is_paired(step) else (0, step.index, partner.index)
+
+    def is_worth_trying(step: Step, partner: Step) -> bool:
+        if not (step.is_comparable and partner.is_comparable and step.size == partner.size):
+            return False
+        first_to_hold = pairing.reference.root(partner) is partner and not step.rearranges
+        if _same_elements(pairing, step, partner):
+            return step not in alike and partner not in alike and not _is_identical(pairing, step, partner)
+        return first_to_hold
+
+    # A move that both models make with the very same result is not where an order went wrong.
+    moves = ((step, partner) for step in ours for partner in theirs if step.moves and step.label == partner.label)
+    alike = {one for both in moves if _is_identical(pairing, *both) for one in both}
+
+    return sorted(((step, partner) for step in ours for partner in theirs if is_worth_trying(step, partner)), key=rank)
+
+
+def _is_identical(pairing: Pairing, step: Step, partner: Step) -> bool:
+    if step.shape != partner.shape or not step.is_comparable or not _same_elements(pairing, step, partner):
+        return False
+    value = pairing.follower.real(step)
+    return pairing.agrees(pairing.measured(step, value, partner, reshaped(step.shape)), value)
+
+
+def _mending(pairing: Pairing, pair: Pair, region: Sequence[Step], step: Step, partner: Step) -> Iterator[Pair]:
+    """The pairs of these two steps, in each layout, that are wrong and whose substitution mends `pair`."""
+    value, other = pairing.follower.real(step), pairing.reference.value(partner)
+    if not is_numeric(value) or value.size != other.size:
+        return
+    if _same_elements(pairing, step, partner):
+        choices = [*transpositions(other.shape, value.shape)[:_LAYOUTS], reshaped(other.shape), reshaped(value.shape)]
+    else:
+        choices = Probe(value).plausible(other, _LAYOUTS)
+    for layout in dict.fromkeys(choices):
+        found, right = pairing.measured(step, value, partner, layout), layout.apply(other)
+        stored = step.encoding.unrounded(right) if step.encoding else convert(right, value.dtype)
+        if not pairing.agrees(found, value) and _mends(pairing, pair, region, {step: stored}):
+            yield found
+
+
+def _mends(pairing: Pairing, pair: Pair, region: Sequence[Step], changes: Mapping[Step, Array]) -> bool:
+    """Whether the pair agrees after the changes. If so, they have also shown the pair's layout."""
+    later = [step for step in region if step.index > min(changed.index for changed in changes)]
+    try:
+        value = pair.step.real(replayed(later, pairing.follower.value, changes)[pair.step])
+    except ExecutionError:
+        return False  # The changed value does not even fit its users.
+    other = pairing.reference.value(pair.partner)
+    if not is_numeric(value) or value.size != other.size:
+        return False
+    # Where only the order of the elements is wrong, the layout is the very thing in question.
+    layout = pair.layout if pairing.is_paired(pair.step) else Probe(value).best(other, 0)[1]
+    if layout is None or not pairing.agrees(pairing.measured(pair.step, value, pair.partner, layout), value):
+        return False
+    if pair.layout is not None and pair.layout.shape == layout.shape:
+        pair.layout = layout
+    return True
+
+
+def _with_sources(pairing: Pairing, last: Step) -> list[Step]:
+    """The region that ends in `last`, with the paired values that it starts from and how those were rearranged."""
+
+    def passes_on(step: Step) -> bool:
+        return any(
+            pairing.is_paired(one) and pairing.in_reference(one) is pairing.in_reference(step) for one in step.sources
+        )
+
+    inner = ancestors(last, lambda step: step.varies and (not pairing.is_paired(step) or passes_on(step)), REACH)
+    return in_order({source for step in inner for source in step.sources}.union(inner))
+
+
+def _first_like_ops(pairing: Pairing, pair: Pair) -> Pair | None:
+    """Where no substitution helps, the first op that both models apply to the same values with different results.
+
+    Folding gives such ops too, so they count only where it cannot be the reason.
+    """
+    ours, theirs = (
+        [step for step in pairing.region(last) if step.size and (_computes(step) or step is last)]
+        for last in (pair.step, pair.partner)
+    )
+    lost = max(len(ours), len(theirs)) > REACH
+    alike = [step.label for step in ours] == [step.label for step in theirs]
+    for step in ours[:REACH]:
+        for partner in theirs[:REACH]:
+            if step.label != partner.label or not _same_operands(pairing, step, partner):
+                continue
+            if step is pair.step:
+                return None
+            if step.size != partner.size or alike or lost:
+                return _nearest_pair(pairing, step, partner)
+    return _nearest_pair(pairing, ours[0], theirs[0]) if lost else None
+
+
+def _nearest_pair(pairing: Pairing, step: Step, partner: Step) -> Pair:
+    value, other = pairing.follower.real(step), pairing.reference.value(partner)
+    comparable = is_numeric(value) and value.size == other.size
+    return pairing.measured(step, value, partner, Probe(value).plausible(other, 1)[0] if comparable else None)
+
+
+def _same_operands(pairing: Pairing, step: Step, partner: Step) -> bool:
+    # The results of one call are steps after the call's own.
+    calls = [
+        one.operands[0] if one.operands[0].operation is one.operation else one
+        for one in (step, partner)
+        if one.operands
+    ]
+    if len(calls) < 2 or not all(pairing.is_paired(source) for call in calls for source in call.sources):
+        return False
+    return pairing.anchors(calls[:1]) == pairing.anchors(calls[1:])
+
+
+def _computes(step: Step) -> bool:
+    return bool(step.operands) and not step.rearranges and not step.converts
+
+
+def _reorderers(step: Step) -> list[Step]:
+    """A reshape keeps the order of the elements, so the step before it that changed the order comes first."""
+    source = step
+    while source.label in _RESHAPES or (source.converts and source.sources):
+        source = source.operands[0]
+    return [source, step] if source.moves and source is not step else [step]
+
+
+def _suspects(
+    pairing: Pairing,
+    last: Step,
+    value_of: Callable[[Step], Array],
+    other: Step,
+    other_value_of: Callable[[Step], Array],
+) -> list[Step]:
+    """The steps of one model since the two last agreed. `other` ends the same stretch of the other model."""
+    if pairing.is_paired(last):
+        return [_producer(last)]
+    region = pairing.region(last, REACH)
+    computing = [step for step in reversed(region) if _computes(step) and step.size > 1]
+    if not computing or len(region) > REACH:
+        return [last]
+    theirs = pairing.region(other, REACH)
+    values = [
+        other_value_of(one) for one in in_order({*theirs, *(x for one in theirs for x in one.sources)}) if one.size
+    ]
+    likeliest = _likeliest(pairing, computing, value_of, theirs, values)
+    return list(dict.fromkeys([likeliest, *computing, last]))[:_MOST_SUSPECTS]
+
+
+def _likeliest(
+    pairing: Pairing,
+    steps: Sequence[Step],
+    value_of: Callable[[Step], Array],
+    theirs: Sequence[Step],
+    values: Sequence[Array],
+) -> Step:
+    """Of the steps, which run backwards from the wrong value, the one that most likely made it wrong.
+
+    It is the last, unless that is cleared. A shift or a scaling is cleared if none could mend its operand, and any
+    op is if the other model ends in the very same one. Then a value that is a multiple of one of the other model's is
+    cleared too, as converters move scales about, and the first that is not takes the blame.
+    """
+    last, their_last = steps[0], next((one for one in reversed(theirs) if _computes(one)), theirs[-1])
+    unexplained = [step for step in reversed(steps) if not any(_is_multiple(value_of(step), one) for one in values)]
+    earlier = [step for step in unexplained if step is not last]
+    if last.is_affine:
+        final = values[-1]
+        beyond_repair = not _is_multiple(value_of(last.sources[0]), final, shifted=True)
+        return next((step for step in reversed(earlier) if beyond_repair and not step.is_affine), last)
+    if _same_op(last, their_last) and len(steps) > 1:
+        scalings = [step for step in steps if step.is_affine]
+        return next(iter(earlier or scalings), last)
+    return last
+
+
+def _producer(step: Step) -> Step:
+    """A value that is only converted belongs to the step that computed it."""
+    while step.converts and step.sources and step.sources[0].operands:
+        step = step.sources[0]
+    return step
+
+
+def _same_op(a: Step, b: Step) -> bool:
+    """An op with weights may have others than the other model's, so it is never cleared in this way."""
+    ours, theirs = a.operation, b.operation
+    if not isinstance(ours, Call) or not isinstance(theirs, Call) or ours.op is not theirs.op:
+        return False
+    return len(a.sources) == len(a.operands) and repr(ours.attrs) == repr(theirs.attrs)
+
+
+def _is_multiple(a: Array, b: Array, *, shifted: bool = False) -> bool:
+    """Whether, in some layout and along some axis, each slice of `a` is a multiple of that of `b`, `shifted` or not."""
+    if not is_numeric(a) or not is_numeric(b) or a.size != b.size or a.dtype.kind == "c" or b.dtype.kind == "c":
+        return False
+    choices: Sequence[Layout] = layouts(b.shape, a.shape)[:_LAYOUTS]
+    return any(
+        _slices_correlate(a, layout.apply(b), axis, shifted) for layout in choices for axis in (None, *range(a.ndim))
+    )
+
+
+def _slices_correlate(a: Array, b: Array, axis: int | None, shifted: bool) -> bool:
+    rows = 1 if axis is None else a.shape[axis]
+    if a.size // rows <= 2:
+        return False
+    x, y = (
+        np.moveaxis(side, axis or 0, 0).reshape(rows, -1)[:, :4096].astype(np.float64)
+        for side in (np.atleast_1d(a), np.atleast_1d(b))
+    )
+    if shifted:
+        x, y = x - x.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
+    # What is left beside the multiple is allowed to be a thousandth, which a folded int8 weight's scales can leave.
+    return bool(np.all((x * y).sum(1) ** 2 >= (1 - 1e-6) * (x * x).sum(1) * (y * y).sum(1)))

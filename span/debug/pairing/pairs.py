@@ -1,0 +1,36 @@
+"""What pairing finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from span.debug.measures import Errors
+from span.debug.pairing.layouts import Layout
+from span.debug.tracing.steps import Step
+
+# "affected" is a value that differs only because of a fault before it.
+Verdict: TypeAlias = Literal["equal", "rounding", "fault", "affected"]
+
+
+@dataclass(slots=True)
+class Pair:
+    """A step of the follower, and its `partner` in the reference. Tensors of different sizes have no `layout`.
+
+    `errors` compare the two on equal inputs. An `informative` pair could not have agreed by chance, and an `imposed`
+    one does not agree at all.
+    """
+
+    step: Step
+    partner: Step
+    layout: Layout | None
+    errors: Errors
+    informative: bool = False
+    imposed: bool = False
+
+
+class Divergence(NamedTuple):
+    """A fault. The suspects in each model are the steps since the two last agreed, the likeliest first."""
+
+    pair: Pair
+    suspects: Sequence[Step]
+    reference_suspects: Sequence[Step]

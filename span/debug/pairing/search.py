@@ -1,0 +1,186 @@
+"""Finding the values that are wrong, among all those that have no pair.
+
+Fusion and folding leave values unpaired too, but the two models then meet again. A value is *suspect* if they do not:
+if it reaches an output with no informative pair on the way. A suspect is tested by substitution. It is given a nearby
+value of the reference's, and is the place of a divergence if later steps then find pairs and none loses one.
+"""
+
+import itertools
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from span.debug.judge.noise import Roundings, perturbations
+from span.debug.measures import is_numeric
+from span.debug.pairing.by_values import Pairing
+from span.debug.pairing.layouts import Layout, Probe
+from span.debug.pairing.localization import localized
+from span.debug.pairing.pairs import Divergence, Pair
+from span.debug.pairing.reference import REACH, shared_provenance
+from span.debug.pairing.regrouping import baked_size
+from span.debug.tracing.steps import Step, descendants
+
+# Two models that differ in more places than this have other weights altogether.
+MOST_FAULTS = 10
+
+# For one suspect: the nearest values of its size, and the layouts of each. Four axes can be ordered in six ways that
+# keep the batch first.
+_SUBSTITUTES = 5
+_LAYOUTS = 6
+# A substitution is given up after this many ops in a row with no new pair, which is more than the longest fused layer
+# has. It is accepted at once when it has made this many pairs, which does not happen by chance.
+_PATIENCE = 12
+_DECISIVE = 8
+# The search computes at most this many steps for each of the follower's, and so stays linear. A small model has more.
+_EFFORT = 20
+_LEAST_EFFORT = 20_000
+
+
+class OutputPair(NamedTuple):
+    step: Step
+    partner: Step
+    layout: Layout | None
+
+
+class Search:
+    """Adds to a pairing the pairs whose inputs agree and whose values do not. It is `complete` unless it gave up."""
+
+    def __init__(self, pairing: Pairing, outputs: Sequence[OutputPair], regrouped: Container[object] = ()) -> None:
+        self._regrouped = regrouped
+        self._pairing = pairing
+        self._outputs = outputs
+        self._steps = pairing.follower.trace.steps
+        self._effort = max(_EFFORT * len(self._steps), _LEAST_EFFORT)
+        self._faulty: list[Step] = []
+        self.complete = True
+
+    def __iter__(self) -> Iterator[Divergence]:
+        """Each divergence comes while the follower still holds the wrong value, and is mended before the next."""
+        suspects = self._suspects()
+        for step in self._steps:
+            if len(self._faulty) >= MOST_FAULTS or self._effort <= 0:
+                self.complete = False
+                break
+            if step in suspects and step.is_comparable and (pair := self._substitution(step)):
+                yield from self._judged(pair)
+                suspects = self._suspects()
+        explained = descendants(self._faulty)
+        for step, partner, layout in self._outputs:
+            value = self._pairing.follower.real(step)
+            pair = self._pairing.measured(step, value, partner, layout)
+            if step not in explained and len(self._faulty) < MOST_FAULTS and not self._pairing.agrees(pair, value):
+                yield from self._judged(pair)
+                explained = descendants(self._faulty)
+
+    def _suspects(self) -> set[Step]:
+        """A slight fault fades below the slack at once, so a pair whose error is near the slack confirms nothing."""
+        pairs = self._pairing.pairs
+        reaching = {output.step for output in self._outputs}
+        suspects = set()
+        for step in reversed(self._steps):
+            pair = pairs.get(step)
+            if pair is None and step in reaching and step.varies:
+                suspects.add(step)
+            passes_on = step in reaching and not (pair and (pair.informative or pair.imposed))
+            if passes_on or (pair is not None and self._is_near_miss(pair)):
+                reaching.update(step.sources)
+        self._effort -= len(self._steps) // REACH
+        return suspects
+
+    def _is_near_miss(self, pair: Pair) -> bool:
+        slack = self._pairing.judge.slack
+        return not pair.imposed and slack / 8 < pair.errors.relative <= slack
+
+    def _substitution(self, step: Step) -> Pair | None:
+        """The pair that does most for the steps after `step`, if any does."""
+        pairing = self._pairing
+        value = pairing.follower.real(step)
+        if len(pairing.region(step, REACH)) > REACH or not is_numeric(value):
+            return None
+        best, most = None, 0
+        for partner, layout in self._substitutes(step, Probe(value)):
+            if (gain := self._gain(pairing.measured(step, value, partner, layout))) > most:
+                best, most = (partner, layout), gain
+            if most >= _DECISIVE:
+                break
+        return None if best is None else pairing.measured(step, value, *best)
+
+    def _substitutes(self, step: Step, probe: Probe) -> Iterator[tuple[Step, Layout]]:
+        pairing, reference = self._pairing, self._pairing.reference
+        nearby = dict.fromkeys([*pairing.onward(step), *reference.namesakes(step)])
+        free = [one for one in nearby if one.is_comparable and one.size == step.size and self._is_free(one)]
+        free.sort(key=lambda partner: (-shared_provenance(partner, step), partner.label != step.label))
+        # An op that should not be there at all is mended by its own operand's partner.
+        skipping = [
+            pairing.in_reference(one) for one in step.sources if pairing.is_paired(one) and one.size == step.size
+        ]
+        for partner in [*skipping, *free[:_SUBSTITUTES]] if step.converts else [*free[:_SUBSTITUTES], *skipping]:
+            for layout in probe.plausible(reference.value(partner), _LAYOUTS):
+                yield partner, layout
+
+    def _is_free(self, partner: Step) -> bool:
+        """Whether a step of the reference computes something and is in no pair, though its value may be."""
+        pairing = self._pairing
+        claims = pairing.claims(partner)
+        if pairing.reference.root(partner) is partner:
+            return not claims
+        partners = (pair.partner for step in claims if (pair := pairing.pairs[step]))
+        return bool(claims) and not partner.moves and not partner.converts and partner not in partners
+
+    def _gain(self, substitution: Pair) -> int:
+        """How many later values the substitution brings into agreement, or none if it spoils any."""
+        pairing, trial = self._pairing, self._pairing.fork()
+        gained = {pairing.reference.root(substitution.partner)}
+        idle = 0
+        for step in itertools.islice(trial.impose(substitution), 4 * REACH):
+            self._effort -= 1
+            before, after = pairing.pairs.get(step), trial.pairs.get(step)
+            if before is not None and self._confirms(before) and after is None:
+                return 0
+            if after is not None and after.informative and self._is_gain(before, after):
+                gained.add(root := pairing.reference.root(after.partner))
+                idle = 0 if root is after.partner else idle
+            idle += not (step.moves or step.converts or after)
+            if idle > _PATIENCE or len(gained) > _DECISIVE:
+                break
+        return len(gained) - 1
+
+    def _confirms(self, pair: Pair) -> bool:
+        """Whether the pair speaks for the steps before it. One that repeats an earlier value, as x + 0 does, cannot."""
+        first = all(step.index >= pair.step.index for step in self._pairing.claims(pair.partner))
+        return pair.informative and first and not pair.imposed
+
+    def _is_gain(self, before: Pair | None, after: Pair) -> bool:
+        if before is None or self._pairing.reference.root(before.partner) is not self._pairing.reference.root(
+            after.partner
+        ):
+            return not self._pairing.is_paired(after.partner)
+        return self._is_near_miss(before) and before.errors.relative > 4 * after.errors.relative
+
+    def _judged(self, pair: Pair) -> Iterator[Divergence]:
+        ends = [pair.step, pair.partner] if pair.layout is None and pair.step.size == pair.partner.size else []
+        found = baked_size(self._pairing, ends, self._regrouped)
+        if found or not self._is_rounding(pair):
+            found = found or localized(self._pairing, pair)
+            self._faulty.append(found.pair.step)
+            yield found
+        self._effort -= sum(1 for _ in self._pairing.impose(pair))
+
+    def _is_rounding(self, pair: Pair) -> bool:
+        """Whether rounding alone moves the value this far in either model, as it does where terms cancel."""
+        pairing = self._pairing
+        value, own = pairing.follower.real(pair.step), pairing.reference.value(pair.partner)
+        if pair.layout is None:
+            # Rounding may decide how many elements there are, as it does in a suppression of boxes.
+            others = itertools.islice(perturbations(pairing.follower, pair.step, Roundings.FLOAT32), 4)
+            return any(np.shape(other) != np.shape(value) for other in others)
+        if pairing.agrees(pair, value, Roundings.FLOAT32):
+            return True
+        run = pairing.reference.run.fork()
+        for source in {source for step in pairing.region(pair.partner) for source in step.sources}:
+            if pairing.is_paired(source):
+                run.anchor(source)
+        draws = (pair.partner.real(draw) for draw in perturbations(run, pair.partner, Roundings.FLOAT32))
+        fitting = (pair.layout.apply(draw) if np.shape(draw) == own.shape else draw for draw in draws)
+        return pairing.judge.explains(value, pairing.expected(pair), pairing.expected(pair), fitting)
