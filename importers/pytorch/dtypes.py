@@ -51,7 +51,7 @@ def to_array(tensor: Any, *, copy: bool) -> Array:
         raise Unsupported("quantised tensors are not supported; import the float model, or export this one to ONNX")
     if tensor.is_meta:
         raise Unsupported("a tensor on the meta device has no values; load the model's weights first")
-    if _is_wrapper(tensor):
+    if is_wrapper(tensor):
         raise Unsupported(f"a {type(tensor).__name__} does not hold its elements itself, and is not supported")
     dtype = dtype_named(tensor.dtype)
     plain = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg()
@@ -61,7 +61,7 @@ def to_array(tensor: Any, *, copy: bool) -> Array:
     return np.array(array) if copy else array
 
 
-def _is_wrapper(tensor: Any) -> bool:
+def is_wrapper(tensor: Any) -> bool:
     import torch
 
     return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
@@ -69,7 +69,7 @@ def _is_wrapper(tensor: Any) -> bool:
 
 def placement_of(tensor: Any) -> Placement | None:
     """Where a tensor's elements lie, if it has any of its own. Two storages can overlap, so this goes by address."""
-    if _is_wrapper(tensor) or tensor.is_quantized or not tensor.numel() or str(tensor.layout) != "torch.strided":
+    if is_wrapper(tensor) or tensor.is_quantized or not tensor.numel() or str(tensor.layout) != "torch.strided":
         return None
     memory = tensor.device, tensor.is_conj(), tensor.is_neg()
     dtype, is_offset = dtype_named(tensor.dtype), tensor.storage_offset() > 0

@@ -32,7 +32,7 @@ FORMAT = Format(
     "pytorch",
     lambda path, head: file_kind(path, head) is not None,
     _load,
-    options=SHARED_OPTIONS | {"input_infos", "example_inputs", "dynamic_shapes"},
+    options=SHARED_OPTIONS | {"input_infos", "example_inputs", "dynamic_shapes", "capture"},
     recognizes=lambda model: comes_from(model, "torch"),
     needs_examples=_needs_examples,
     reference=_reference,

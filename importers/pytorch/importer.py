@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from span.module import Module
 from span.support.collector import collector_paused
 from span.support.extras import require
 
+Capture = Literal["export", "eager"]
 _Imported = tuple[Module, dict[str, Array]]
 
 
@@ -40,6 +41,7 @@ def from_pytorch(
     *,
     example_inputs: Any = None,
     dynamic_shapes: Any = None,
+    capture: Capture = "export",
     **keywords: Unpack[SharedKeywords],
 ) -> _Imported:
     """Import a PyTorch model, and return the module with its weights by name.
@@ -47,11 +49,17 @@ def from_pytorch(
     `model` is a traced or scripted module, an `ExportedProgram`, the path of a .pt or .pt2 file, or an
     `nn.Module`, which is exported with `example_inputs` and `dynamic_shapes`. `input_infos` names the
     inputs in order, each as `(name, shape)` or `(name, (shape, dtype))`.
+
+    With `capture="eager"`, an `nn.Module` is not exported: one real call on `example_inputs` is recorded.
     """
     options = ImportOptions.of(custom_convert_map=custom_convert_map, **keywords)
     names, options = with_input_infos(input_infos, options)
     is_file = isinstance(model, str | os.PathLike)
     title = Path(model).name if is_file else "the model"
+    if capture != "export":
+        return _import_program(
+            read_eager(model, example_inputs, dynamic_shapes, capture, options), names, options, title
+        )
     if is_file:
         model = open_model(Path(model), options)
     if not isinstance(model, Program):
@@ -121,6 +129,25 @@ def _is_beyond_torch(node: TorchNode) -> bool:
         return True
 
 
+def read_eager(model: Any, examples: Any, dynamic_shapes: Any, capture: str, options: ImportOptions) -> Program:
+    torch = require("torch", "Importing a PyTorch model")
+    from importers.pytorch.eager.capture import record_call
+
+    if capture != "eager":
+        raise UsageError(f'capture is "export" or "eager", not {capture!r}')
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise OptionError('capture="eager" is for a live nn.Module, and this model is already a graph', "capture")
+    if dynamic_shapes is not None:
+        raise UsageError('capture="eager" records one call, whose sizes are fixed, so it takes no dynamic_shapes')
+
+    def stays_opaque(node: ExportNode) -> bool:
+        is_custom = node.op_type in options.custom_convert_map
+        return options.unsupported == "opaque" and not is_custom and _is_beyond_torch(node)
+
+    with TRACING:
+        return record_call(model, *_call_arguments(torch, model, examples), stays_opaque)
+
+
 def read_exported(torch: Any, model: Any, examples: Any, dynamic_shapes: Any) -> Program:
     from importers.pytorch.export.live import read_program
 
@@ -147,21 +174,28 @@ def _already_exported(examples: Any) -> OptionError:
     return OptionError("this program is already exported, so it takes no example_inputs or dynamic_shapes", option)
 
 
-def _export(torch: Any, module: Any, examples: Any, dynamic_shapes: Any) -> Any:
+def _call_arguments(torch: Any, module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if examples is None:
         raise UsageError(
             "an nn.Module has no graph until it is run. Pass example_inputs=(x,), or export it yourself:\n"
             + HOW_TO_EXPORT
         )
     _warn_if_training(module)
-    examples = torch.utils._pytree.tree_map_only(np.ndarray, torch.tensor, examples)
+    if any(isinstance(leaf, np.ndarray) for leaf in torch.utils._pytree.tree_leaves(examples)):
+        examples = torch.utils._pytree.tree_map_only(np.ndarray, torch.tensor, examples)
     kwargs = dict(examples) if isinstance(examples, Mapping) else {}
     args = () if kwargs else tuple(examples) if isinstance(examples, list | tuple) else (examples,)
+    return args, kwargs
+
+
+def _export(torch: Any, module: Any, examples: Any, dynamic_shapes: Any) -> Any:
+    args, kwargs = _call_arguments(torch, module, examples)
     try:
         with TRACING:
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        raise InvalidModelError(f"torch.export cannot export this module: {error}") from error
+    except Exception as error:  # it runs the model's own code, which may raise anything
+        advice = 'To record one real call instead, pass capture="eager".'
+        raise InvalidModelError(f"torch.export cannot export this module: {error}\n{advice}") from error
 
 
 def _warn_if_training(model: Any) -> None:

@@ -12,9 +12,10 @@ import numpy as np
 
 from importers.common.options import ImportOptions
 from importers.pytorch.dtypes import to_array
+from importers.pytorch.export.expectations import EXPECT
 from importers.pytorch.export.graph import ExportNode, Graph, Program, Ref, UserInput, Weight
 from importers.pytorch.files import open_model
-from importers.pytorch.importer import read_exported
+from importers.pytorch.importer import read_eager, read_exported
 from importers.pytorch.memory.placement import Placement, SharedMemory, overlapping_groups
 from span.boundary.format import Source
 from span.boundary.recording import Recording, Session
@@ -52,6 +53,9 @@ def start(source: Source) -> Session:
             runner = _ScriptRunner(torch, model, names)
         elif isinstance(model, Program):
             runner = _ProgramRunner(torch, model, names)
+        elif options.get("capture") == "eager":
+            program = read_eager(model, options.get("example_inputs"), None, "eager", ImportOptions())
+            runner = _ProgramRunner(torch, program, names)
         else:
             program = read_exported(torch, model, options.get("example_inputs"), options.get("dynamic_shapes"))
             runner = _ProgramRunner(torch, program, names)
@@ -212,6 +216,9 @@ class _ProgramRunner:
 
     def _node(self, node: ExportNode, arguments: dict[str, Any]) -> Any:
         namespace, _, name = node.op_type.partition("::")
+        if node.op_type == EXPECT:
+            # The import stops there if the value is another.
+            return None
         if namespace == "python":
             function = _ON_NUMBERS.get(name) or getattr(operator, f"__{name}__", None) or getattr(math, name)
             return function(*arguments.values())

@@ -30,15 +30,27 @@ class Declared(NamedTuple):
     contiguous: bool | None
 
 
+class Recorded(NamedTuple):
+    """The tensors that an operator took in one real call, and what it gave."""
+
+    operands: list[Array]
+    results: Any
+
+
 @dataclass(slots=True, eq=False)
 class ExportNode(TorchNode):
-    """`results` names the result, or each of a list of them; None is one that nothing uses."""
+    """`results` names the result, or each of a list of them; None is one that nothing uses.
+
+    A node of a recorded call `has_exact_sizes`, and is `recorded` with its values if those must stand in for it.
+    """
 
     has_fixed_ranks = True
 
     arguments: dict[str, Any] = field(default_factory=dict)
     results: str | list[Any] | None = None
     declared: Declared | list[Any] | None = None
+    has_exact_sizes: bool = False
+    recorded: Recorded | None = None
 
     def __post_init__(self) -> None:
         """It is made with export's own name for it, and the module path that export recorded."""

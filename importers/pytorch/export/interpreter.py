@@ -10,6 +10,7 @@ from importers.common.driver import Outputs
 from importers.common.nodes import Unsupported
 from importers.pytorch.evaluation import control, numbers
 from importers.pytorch.evaluation.evaluator import Evaluator
+from importers.pytorch.export import expectations
 from importers.pytorch.export.graph import Declared, ExportNode, Graph, Program, Ref, UserInput, Weight
 from importers.pytorch.export.guards import guard_inputs
 from importers.pytorch.values import List, Symbolic, Tensor, as_number
@@ -78,6 +79,8 @@ class Interpreter:
 
         def evaluate(node: ExportNode) -> Any:
             result = self._apply(node, {name: resolve(argument) for name, argument in node.arguments.items()})
+            if node.has_exact_sizes:
+                self._fix_sizes(result, node.declared)
             self._bind(values, node.results, result, node.declared)
             return result
 
@@ -98,7 +101,20 @@ class Interpreter:
                 return numbers.calculate(name, *arguments.values())
             if node.op_type in _HIGHER_ORDER:
                 return _HIGHER_ORDER[node.op_type](self, *arguments.values())
+            if node.op_type == expectations.EXPECT:
+                return expectations.expect(self.evaluator, *arguments.values())
+            if node.recorded:
+                return expectations.stand_in(self.evaluator, node, node.recorded, arguments)
         return self.evaluator.call(node, arguments)
+
+    def _fix_sizes(self, result: Any, declared: Any) -> None:
+        if isinstance(declared, list) and isinstance(result, list | tuple):
+            for pair in zip(result, declared, strict=False):
+                self._fix_sizes(*pair)
+        elif isinstance(declared, Declared) and isinstance(result, Tensor) and result.view is None:
+            expr = self.evaluator.heap.read(result)
+            if expr.rank == len(declared.shape) and expr.tensor_type.static_shape is None:
+                result.storage.value = expectations.with_exact_sizes(self.evaluator.builder, expr, declared)
 
     def _bind(self, values: dict[str, Any], names: Any, result: Any, declared: Any) -> None:
         """Name a node's results, and hold each to the type that export recorded."""
@@ -129,7 +145,8 @@ def _check_type(expr: Expr, declared: Declared) -> None:
 
 
 def needs_converter(node: ExportNode) -> bool:
-    return node.op_type not in _HIGHER_ORDER and node.op_type.removeprefix("python::") not in numbers.NAMES
+    is_built_in = node.op_type in _HIGHER_ORDER or node.op_type == expectations.EXPECT
+    return not is_built_in and not node.recorded and node.op_type.removeprefix("python::") not in numbers.NAMES
 
 
 def _cond(interpreter: Interpreter, condition: Any, then: Graph, otherwise: Graph, operands: list[Any]) -> Any:

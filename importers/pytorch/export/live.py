@@ -145,7 +145,7 @@ def _node(node: Any, arguments: dict[str, Any], results: Any) -> ExportNode:
         overload=node.target._schema.overload_name if isinstance(node.target, torch._ops.OpOverload) else "",
         arguments=arguments,
         results=results,
-        declared=_declared(node.meta.get("val")),
+        declared=declared_type(node.meta.get("val")),
     )
 
 
@@ -157,9 +157,9 @@ def _op_type(target: Any) -> str:
     return python_op_type(getattr(target, "__name__", str(target)))
 
 
-def _declared(example: Any) -> Any:
+def declared_type(example: Any) -> Any:
     if isinstance(example, list | tuple):
-        return list(map(_declared, example))
+        return list(map(declared_type, example))
     if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
         return None
     try:

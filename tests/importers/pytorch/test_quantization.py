@@ -10,7 +10,7 @@ from torch import nn
 import span
 from importers import from_pytorch
 from tests.support.importing import check_import, op_names
-from tests.support.matching import MODEL, Steps, Ulps
+from tests.support.matching import MODEL, Steps, Ulps, assert_matches
 from tests.support.pytorch_checks import Function, arrays, check, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -153,6 +153,9 @@ def test_torchao(name):
     mod = check_program(torch.export.export(quantized(name), (x,)), x)
     assert {"0.weight.qdata", "2.weight.qdata"} <= set(mod.params)
     assert op_names(mod).count("dequantize") >= 2
+    eager, _ = from_pytorch(quantized(name), example_inputs=(x,), capture="eager")
+    assert set(eager.params) == set(mod.params)
+    assert_matches(span.run(eager, arrays(x)), span.run(mod, arrays(x)), MODEL)
 
 
 @pytest.mark.conformance

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from importers import from_pytorch
+from importers.pytorch.eager.nesting import leaves
 from tests.support.importing import check_import
 from tests.support.matching import MODEL
 from tests.support.pytorch_checks import arrays, tensor
@@ -97,10 +98,10 @@ ARCHITECTURES = {
 }
 
 
-def build(name):
+def build(name, use_cache=False):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(name, **ARCHITECTURES[name][0])
-    config.use_cache = False
+    config.use_cache = use_cache
     model = transformers.AutoModel.from_config(config).eval()
     # Biases start at zero and scales at one, which would hide a converter that dropped them.
     with torch.no_grad():
@@ -131,6 +132,32 @@ def test_dynamic_batch_and_length(name):
     sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=256)}
     mod = check_model(build(name), text(), text(3, 17), text(1, 4), dynamic_shapes=dict.fromkeys(text(), sizes))
     assert mod.outputs["last_hidden_state"].shape == ("batch", "length", 32)
+
+
+def check_eagerly(model, inputs):
+    imports = {
+        spans: from_pytorch(model, example_inputs=inputs, capture="eager", spans=spans) for spans in (True, False)
+    }
+    given = arrays([tensor for _, tensor in leaves(inputs)])
+    with torch.no_grad():
+        expected = arrays([tensor for _, tensor in leaves(model(**inputs))])
+    return check_import(lambda spans: imports[spans], given, expected, MODEL)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_architecture_captured_eagerly(name):
+    """As it is: a decoder returns its cache, which torch.export cannot take."""
+    mod = check_eagerly(build(name, use_cache=True), ARCHITECTURES[name][1]())
+    assert next(iter(mod.outputs)) == "last_hidden_state"
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama", "gemma2"])
+def test_a_step_of_decoding_captured_eagerly(name):
+    model = build(name, use_cache=True)
+    with torch.no_grad():
+        cache = model(text()["input_ids"]).past_key_values
+    mod = check_eagerly(model, {"input_ids": text(2, 1)["input_ids"], "past_key_values": cache})
+    assert "past_key_values_layers_1_keys" in mod.inputs and "past_key_values.layers.1.keys" in mod.outputs
 
 
 def published(kind, name, **options):
