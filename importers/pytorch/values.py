@@ -63,12 +63,16 @@ def without_symbolic(value: Any) -> Any:
 
 
 class Slot:
-    """A place that can be written. With `serial` 0 it is as old as the model."""
+    """A place that can be written. With `serial` 0 it is as old as the model.
 
-    __slots__ = ("serial", "value")
+    A `pinned` one is also held where no write could follow, such as in a list of run-time length.
+    """
+
+    __slots__ = ("pinned", "serial", "value")
 
     def __init__(self, value: Any, serial: int | None = None) -> None:
         self.value = value
+        self.pinned = False
         self.serial = next_serial() if serial is None else serial
 
 
@@ -95,19 +99,18 @@ class Storage(Slot):
 
     An array stands for a literal, which becomes a constant of whichever node uses it. `peers` may or
     may not be the same memory: a write to one leaves the others holding None, and unreadable.
-    A `pinned` one is also held where no write could follow, such as in a list of run-time length.
     `is_offset` marks elements that may begin partway into torch's memory.
 
     `hollow` marks a tensor that may be the placeholder `torch.zeros(0)`, and was given the rank of what
     replaces it. If the program asks for that rank, `is_placeholder` tells the two apart in the run.
     """
 
-    __slots__ = ("has_views", "hollow", "is_offset", "is_placeholder", "peers", "pinned")
+    __slots__ = ("has_views", "hollow", "is_offset", "is_placeholder", "peers")
 
     def __init__(self, value: Expr | Array | None, serial: int | None = None) -> None:
         super().__init__(value, serial)
         self.peers: list[Storage] = []
-        self.has_views = self.hollow = self.is_offset = self.pinned = False
+        self.has_views = self.hollow = self.is_offset = False
         self.is_placeholder: Expr | None = None
 
     def may_be(self, other: Storage) -> None:
@@ -206,6 +209,8 @@ class Heap:
         self._journals: list[tuple[int, dict[Slot, Any]]] = []
 
     def set(self, slot: Slot, value: Any) -> None:
+        if slot.pinned and isinstance(slot, List | Dict):
+            raise Unsupported("it changes one of two lists or dicts, between which the run chooses")
         if self.is_outer(slot):
             self._journals[-1][1].setdefault(slot, slot.value)
         slot.value = value

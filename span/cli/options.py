@@ -82,6 +82,11 @@ def importer_options(command: _Command) -> _Command:
         type=click.Choice(["litert", "micro"]),
         help="Whose integer rounding a TFLite file gets: LiteRT's (the default) or TFLite Micro's.",
     )
+    @click.option(
+        "--capture",
+        type=click.Choice(["export", "eager"]),
+        help="How a live PyTorch module becomes a graph: by torch.export (the default), or from one real call.",
+    )
     @click.option("--constant", multiple=True, metavar="NAME=VALUE", help="Fix an input to a value or a .npy file.")
     @click.option("--unsupported", type=click.Choice(["raise", "opaque"]), help="Whether unknown ops stop the import.")
     @click.option("--trust", is_flag=True, help="Let Python that is stored in the file run.")
@@ -94,7 +99,7 @@ def importer_options(command: _Command) -> _Command:
             "constants": _by_name(given.pop("constant"), "--constant", "keep_prob=1.0", _parse_constant),
             "outputs": list(given.pop("outputs")),
             "custom_convert_map": {op: fn for path in given.pop("plugin") for op, fn in _load_plugin(path).items()},
-            **{name: given.pop(name) for name in ("signature", "kernels", "unsupported", "trust")},
+            **{name: given.pop(name) for name in ("signature", "kernels", "capture", "unsupported", "trust")},
         }
         command(importing=Importing({name: value for name, value in keywords.items() if value}), **given)
 

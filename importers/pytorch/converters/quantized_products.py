@@ -37,10 +37,10 @@ def _scaled_weight(x: Expr, scale: Expr) -> Expr | None:
 
 
 def _scaled_product(product: Expr, scale: Expr) -> Expr | None:
-    if not isinstance(product, Call) or product.op.name != "matmul" or any(arg.rank != 2 for arg in product.args):
+    if not isinstance(product, Call) or product.op.name != "matmul":
         return None
     left, weight = product.args[0], _before_cast(product.args[1])
-    if not _is_stored_weight(weight):
+    if (left.rank, weight.rank) != (2, 2) or not _is_stored_weight(weight):
         return None
     if product.dtype == INT32 and _before_cast(left).dtype.name == "int8" and scale.rank == 2 and scale.shape[1] == 1:
         rows = _dequantized(_before_cast(left), scale)

@@ -122,10 +122,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._expect(arguments["self"], to_array(args[0], copy=True))
         elif operator.namespace != "aten" or schema.name in _GIVE_VERDICT or not schema.returns or any(leaves(result)):
             self._add(node, operator, given, result)
+        self._expect_lent(written)
+        return result
+
+    def _expect_lent(self, written: list[Any]) -> None:
         for lent in self._lent:
             if any(lent.untyped_storage() is tensor.untyped_storage() for tensor in written):
-                self._expect(self._tensors.argument(lent), to_array(lent, copy=True))
-        return result
+                self._expect(self._tensors.argument(lent), _copied(lent))
 
     def _add(self, node: ExportNode, operator: Any, given: dict[str, Any], result: Any) -> None:
         self.nodes.append(node)

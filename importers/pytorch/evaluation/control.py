@@ -8,8 +8,8 @@ from importers.common import control_flow
 from importers.common.nodes import Unsupported
 from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.evaluation.merging import Merged, snapshot, snapshot_slot, store
-from importers.pytorch.values import Heap, Slot, Storage, Symbolic, Tensor, number_expr
-from span.ir.expr import Expr
+from importers.pytorch.values import Dict, Heap, List, Slot, Storage, Symbolic, Tensor, number_expr
+from span.ir.expr import Expr, next_serial
 
 _MOST_WIDENINGS = 32
 
@@ -44,7 +44,7 @@ def branch(evaluator: Evaluator, condition: Any, then: Callable[[], Any], otherw
     """The value of one arm or the other. If the condition is known, the other is never looked at."""
     if not isinstance(condition, Symbolic | Tensor):
         return then() if condition else otherwise()
-    heap = evaluator.heap
+    heap, since = evaluator.heap, next_serial()
 
     def align(*arms: _Outcome) -> tuple[list[Expr], list[Expr], Callable[[list[Expr]], _Outcome]]:
         touched = {slot: None for arm in arms for slot in arm.written}
@@ -57,6 +57,7 @@ def branch(evaluator: Evaluator, condition: Any, then: Callable[[], Any], otherw
         def rebuild(exprs: list[Expr]) -> _Outcome:
             evaluator.builder.also_emitted(*exprs)
             value, *stored = merged.rebuild(exprs)
+            _pin_chosen_containers(value, [arm.value for arm in arms], since)
             for slot, contents in zip(slots, stored, strict=True):
                 store(heap, slot, contents)
                 del touched[slot]
@@ -74,6 +75,14 @@ def branch(evaluator: Evaluator, condition: Any, then: Callable[[], Any], otherw
     for slot, value in outcome.written.items():
         heap.set(slot, value)
     return outcome.value
+
+
+def _pin_chosen_containers(values: tuple[Any, ...], arms: list[tuple[Any, ...]], since: int) -> None:
+    """A choice between two lists from before the branch is a third, and a change to one would not reach another."""
+    for value, *choices in zip(values, *arms, strict=True):
+        if all(isinstance(choice, List | Dict) and choice.serial < since and choice is not value for choice in choices):
+            for container in (value, *choices):
+                container.pinned = True
 
 
 class _Widen(Exception):

@@ -100,65 +100,77 @@ def _for_any_layout(
     return tensor
 
 
+class _StandIns:
+    """Tensors and sizes with no values, in `fakes`, for the program's values in `inputs`."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        import torch
+        from torch._subclasses.fake_tensor import FakeTensorMode
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        self._torch = torch
+        self._heap = evaluator.heap
+        self._environment = ShapeEnv()
+        self._symbols: dict[Any, Any] = {}
+        self.mode = FakeTensorMode(shape_env=self._environment, allow_non_fake_inputs=True)
+        self.inputs: list[Any] = []
+        self.fakes: list[Any] = []
+
+    def argument(self, value: Any, type_name: str) -> Any:
+        """The argument as torch takes it, with a `_Position` for what only the run provides."""
+        if isinstance(value, List | list | tuple):
+            return [self.argument(item, type_name) for item in (value.items if isinstance(value, List) else value)]
+        if isinstance(value, Tensor):
+            x = self._heap.read(value)
+            shape = [self._size(x, axis) for axis in range(x.rank)]
+            with self.mode:
+                self.fakes.append(self._torch.empty(shape, dtype=getattr(self._torch, dtype_name(x.dtype))))
+            self.inputs.append(value)
+        elif isinstance(value, Symbolic) and value.expr.dtype == INT64:
+            self._new_symbol(value)
+        elif isinstance(value, Symbolic):
+            raise Unsupported("torch cannot decompose it for a number that is only known at run time")
+        elif value is not None and "ScalarType" in type_name:
+            return getattr(self._torch, dtype_name(value if isinstance(value, np.dtype) else dtype_of_code(value)))
+        else:
+            return value
+        return _Position(len(self.fakes) - 1)
+
+    def _new_symbol(self, value: Any) -> Any:
+        with self._environment.ignore_fresh_unbacked_symbols():
+            self.fakes.append(self._environment.create_unbacked_symint())
+        self.inputs.append(value)
+        return self.fakes[-1]
+
+    def _size(self, x: Any, axis: int) -> Any:
+        from torch.fx.experimental.symbolic_shapes import _constrain_range_for_size
+
+        dim = x.shape[axis]
+        if not isinstance(dim, int) and (dim is UNKNOWN or dim not in self._symbols):
+            self._symbols[dim] = self._new_symbol(as_number(ops.size(x, axis)))
+            _constrain_range_for_size(self._symbols[dim])
+        return self._symbols.get(dim, dim)
+
+
 def _trace(
     evaluator: Evaluator, operator: Any, definition: Any, given: dict[str, Any]
 ) -> tuple[Graph, list[Any], bool]:
     import torch
-    from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv, _constrain_range_for_size
 
     from importers.pytorch.export.live import read_graph
 
-    environment = ShapeEnv()
-    mode = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True)
-    inputs: list[Any] = []
-    fakes: list[Any] = []
-    symbols: dict[Any, Any] = {}
-
-    def new_symbol(value: Any) -> Any:
-        with environment.ignore_fresh_unbacked_symbols():
-            fakes.append(environment.create_unbacked_symint())
-        inputs.append(value)
-        return fakes[-1]
-
-    def fake_size(x: Any, axis: int) -> Any:
-        dim = x.shape[axis]
-        if not isinstance(dim, int) and (dim is UNKNOWN or dim not in symbols):
-            symbols[dim] = new_symbol(as_number(ops.size(x, axis)))
-            _constrain_range_for_size(symbols[dim])
-        return symbols.get(dim, dim)
-
-    def stand_in(value: Any, type_name: str) -> Any:
-        """The argument as torch takes it, with a `_Position` for what only the run provides."""
-        if isinstance(value, List | list | tuple):
-            return [stand_in(item, type_name) for item in (value.items if isinstance(value, List) else value)]
-        if isinstance(value, Tensor):
-            x = evaluator.heap.read(value)
-            shape = [fake_size(x, axis) for axis in range(x.rank)]
-            with mode:
-                fakes.append(torch.empty(shape, dtype=getattr(torch, dtype_name(x.dtype))))
-            inputs.append(value)
-        elif isinstance(value, Symbolic) and value.expr.dtype == INT64:
-            new_symbol(value)
-        elif isinstance(value, Symbolic):
-            raise Unsupported("torch cannot decompose it for a number that is only known at run time")
-        elif value is not None and "ScalarType" in type_name:
-            return getattr(torch, dtype_name(value if isinstance(value, np.dtype) else dtype_of_code(value)))
-        else:
-            return value
-        return _Position(len(fakes) - 1)
-
+    stand_ins = _StandIns(evaluator)
     positional, keywords = [], {}
     for argument in operator._schema.arguments:
         type_name = str(argument.real_type)
         about_storage = any(word in type_name for word in ("Device", "Layout", "MemoryFormat", "Generator"))
         if argument.name in given and not about_storage:
-            value = stand_in(given[argument.name], type_name)
+            value = stand_ins.argument(given[argument.name], type_name)
         elif argument.kwarg_only:
             continue
         else:
-            value = stand_in(argument.default_value, type_name)
+            value = stand_ins.argument(argument.default_value, type_name)
         if argument.kwarg_only:
             keywords[argument.name] = value
         else:
@@ -175,14 +187,14 @@ def _trace(
         return torch.utils._pytree.tree_leaves(results)
 
     try:
-        with _quietly(), torch.no_grad(), mode:
-            traced = make_fx(call, tracing_mode="real", _allow_non_fake_inputs=True)(*fakes)
-    except Exception as error:
+        with _quietly(), torch.no_grad(), stand_ins.mode:
+            traced = make_fx(call, tracing_mode="real", _allow_non_fake_inputs=True)(*stand_ins.fakes)
+    except Exception as error:  # a definition refuses its arguments with errors of every class
         cause = (
             "it depends on sizes or values that are only known at run time" if "DataDep" in type(error).__name__ else ""
         )
         raise Unsupported(f"torch cannot decompose it: {cause or str(error).strip().partition(chr(10))[0]}") from error
-    return read_graph(traced), inputs, returns_list
+    return read_graph(traced), stand_ins.inputs, returns_list
 
 
 class _Position(int):

@@ -89,22 +89,17 @@ class Listing:
         """The node lies between the `earlier` and the `later` one, and those after it are in `places`."""
         if node.outputsSize() != 1 or node.kind() == "prim::Constant":
             return None
-        spelling, variable = _spelling(node), _variable(node)
         stop = later.last if later and later.file == earlier.file else max(self._quoted[earlier.file]) + _REACH
-        between = range(max(earlier.first, 1), stop + 1)
-        user = next((use.user for use in node.output().uses()), None)
-        if variable:
-            starts = [line for line in between if _assigns(self._text(earlier.file, line), variable)]
-            statements = [self._statement(earlier.file, line) for line in starts if (line, variable) not in assigned]
-            statements = statements[::-1] if later else statements
+        between = [(line, self._text(earlier.file, line)) for line in range(max(earlier.first, 1), stop + 1)]
+        file, user = earlier.file, next((use.user for use in node.output().uses()), None)
+        if variable := _variable(node):
+            starts = _assignments(between[::-1] if later else between, variable, assigned)
         elif user in places:
-            statements = [self._statement(places[user].file, places[user].first)]
-        elif user is not None and user.kind() == "prim::Return":
-            starts = [line for line in between if re.match(r"return\b", self._text(earlier.file, line))]
-            statements = [self._statement(earlier.file, line) for line in starts]
+            file, starts = places[user].file, [places[user].first]
         else:
-            statements = []
-        return next(filter(None, (self._showing(statement, spelling) for statement in statements)), None)
+            starts = _returns(between, user)
+        showing = (self._showing(self._statement(file, start), _spelling(node)) for start in starts)
+        return next(filter(None, showing), None)
 
     def _showing(self, place: _Place, spelling: str | None) -> _Place | None:
         """The place from the one line in it that shows `spelling`, or from its start if several do."""
@@ -170,6 +165,16 @@ def _variable(node: Any) -> str:
     """The variable that holds the node's result, if any. Saving numbers the variables, and names some others `_0`."""
     name = node.output().debugName().partition(".")[0] if node.outputsSize() == 1 else ""
     return name.rstrip("0123456789") if name.strip("_0123456789") else ""
+
+
+def _assignments(lines: list[tuple[int, str]], variable: str, assigned: set[Any]) -> list[int]:
+    """The lines that assign the variable, less those that belong to another node."""
+    return [line for line, text in lines if _assigns(text, variable) and (line, variable) not in assigned]
+
+
+def _returns(lines: list[tuple[int, str]], user: Any) -> list[int]:
+    is_returned = user is not None and user.kind() == "prim::Return"
+    return [line for line, text in lines if is_returned and re.match(r"return\b", text)]
 
 
 def _assigns(line: str, variable: str) -> bool:

@@ -333,6 +333,17 @@ def test_a_list_filled_in_a_branch_holds_the_tensor_itself():
         check(function, tensor(3, 5), readers=["scripted"])
 
 
+def test_appending_to_one_of_two_lists_is_refused():
+    def function(x):
+        a, b = [x], [x * 2]
+        chosen = a if bool(x.sum() > 0) else b
+        chosen.append(x * 3)
+        return torch.cat(a)
+
+    with pytest.raises(span.UnsupportedOpError, match="one of two lists"):
+        check(function, tensor(3, 5), readers=["scripted"])
+
+
 class Overlapping(nn.Module):
     def __init__(self, first, second):
         super().__init__()
