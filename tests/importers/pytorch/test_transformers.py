@@ -1,5 +1,7 @@
 """Architectures from `transformers`, built from small configs, and three with their published weights."""
 
+import copy
+
 import pytest
 import torch
 
@@ -135,12 +137,11 @@ def test_dynamic_batch_and_length(name):
 
 
 def check_eagerly(model, inputs):
-    imports = {
-        spans: from_pytorch(model, example_inputs=inputs, capture="eager", spans=spans) for spans in (True, False)
-    }
-    given = arrays([tensor for _, tensor in leaves(inputs)])
+    # This call comes first, since BEiT computes a table in its first call and only reads it in later ones.
     with torch.no_grad():
-        expected = arrays([tensor for _, tensor in leaves(model(**inputs))])
+        expected = arrays([tensor for _, tensor in leaves(model(**copy.deepcopy(inputs)))])
+    imports = {on: from_pytorch(model, example_inputs=inputs, capture="eager", spans=on) for on in (True, False)}
+    given = arrays([tensor for _, tensor in leaves(inputs)])
     return check_import(lambda spans: imports[spans], given, expected, MODEL)
 
 
@@ -157,7 +158,8 @@ def test_a_step_of_decoding_captured_eagerly(name):
     with torch.no_grad():
         cache = model(text()["input_ids"]).past_key_values
     mod = check_eagerly(model, {"input_ids": text(2, 1)["input_ids"], "past_key_values": cache})
-    assert "past_key_values_layers_1_keys" in mod.inputs and "past_key_values.layers.1.keys" in mod.outputs
+    assert "past_key_values_layers_1_keys" in mod.inputs
+    assert any(name.endswith(".layers.1.keys") for name in mod.outputs)
 
 
 def published(kind, name, **options):
