@@ -14,10 +14,11 @@ from importers.onnx.converters.quantization import dequantize, dynamic_quantize
 from importers.onnx.graph import Node
 from importers.onnx.table import converter
 from span import ops
+from span.ir.dtypes import INT64
 from span.ir.expr import Expr, const, unpack
 from span.ir.op import Op
 from span.ops.recurrent import recur
-from span.ops.shapes import Size
+from span.ops.shapes import Size, along_axis
 
 _USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -100,13 +101,46 @@ def lstm_direction(layer: Direction, input_forget: int) -> list[Expr]:
 def quantized_lstm_direction(layer: Direction, input_forget: int) -> list[Expr]:
     """The input is rounded to 8 bits once, and the state at every step."""
 
-    def rounded(x: Expr) -> Expr:
-        return dequantize(*dynamic_quantize(x))
-
     def step(projected: Expr, h: Expr, c: Expr) -> list[Expr]:
-        return lstm_step(layer, projected + ops.linear(rounded(h), layer.recurrence), c, input_forget)
+        return lstm_step(layer, projected + ops.linear(_rounded(h), layer.recurrence), c, input_forget)
 
-    return layer.loop(step, ops.linear(rounded(layer.x), layer.weight, layer.bias + layer.recurrent_bias))
+    def project(x: Expr) -> Expr:
+        return ops.linear(_rounded(x), layer.weight, layer.bias + layer.recurrent_bias)
+
+    return layer.loop(step, project(layer.x)) if layer.lengths is None else _ragged(layer, layer.lengths, project, step)
+
+
+def _rounded(x: Expr) -> Expr:
+    return dequantize(*dynamic_quantize(x))
+
+
+def _ragged(
+    layer: Direction, lengths: Expr, project: Callable[[Expr], Expr], step: Callable[..., list[Expr]]
+) -> list[Expr]:
+    """A batch shares one range when it is rounded, so it matters what else is in it at each step.
+
+    In onnxruntime, reversed sequences all start at the first step, one that has ended gives zeros to the next step,
+    and the input ends with the longest.
+    """
+    limits, times = along_axis(ops.cast(lengths, INT64), 1, 3), along_axis(ops.iota(ops.size(layer.x, 0)), 0, 3)
+    running = ops.less(times, limits)
+
+    def in_order(x: Expr) -> Expr:
+        if not layer.reverse:
+            return x
+        return ops.gather_elements(
+            x, ops.broadcast_to(ops.where(running, limits - 1 - times, times), ops.sizes(x)), axis=0
+        )
+
+    def masked_step(row: Expr, output: Expr, h: Expr, c: Expr) -> list[Expr]:
+        active = ops.greater(ops.slice_axis(row, 1, 0, 1), 0)
+        new_h, new_c = step(ops.slice_axis(row, 1, 1), output, c)
+        return [ops.where(active, new_h, 0), ops.where(active, new_h, h), ops.where(active, new_c, c)]
+
+    projected = project(ops.where(ops.less(times, ops.reduce_max(limits)), in_order(layer.x), 0))
+    rows = ops.concat([ops.cast(running, projected.dtype), projected], axis=2)
+    outputs, _, *states = recur(masked_step, rows, [layer.states[0], *layer.states])
+    return [in_order(outputs), *states]
 
 
 def lstm_step(layer: Direction, gates: Expr, c: Expr, input_forget: int) -> list[Expr]:
@@ -201,8 +235,13 @@ def quantized_lstm(x: Expr, weight: Expr, recurrence: Expr, *rest: Any, node: No
     *others, weight_scale, weight_zero, recurrence_scale, recurrence_zero = rest
 
     def real(steps: Expr, scale: Expr, zero_point: Expr) -> Expr:
-        scale, zero_point = (ops.reshape(value, [ops.size(steps, 0), -1, 1]) for value in (scale, zero_point))
-        return (ops.cast(steps.mT, scale.dtype) - ops.cast(zero_point, scale.dtype)) * scale
+        directions, features, gates = ops.sizes(steps)
+        scale, zero_point = (
+            ops.reshape(ops.broadcast_to(ops.reshape(value, [directions, -1]), [directions, gates]), [-1])
+            for value in (scale, zero_point)
+        )
+        rows = ops.dequantize(ops.reshape(steps.mT, [directions * gates, features]), scale, zero_point, axis=0)
+        return ops.reshape(rows, [directions, gates, features])
 
     weights = real(weight, weight_scale, weight_zero), real(recurrence, recurrence_scale, recurrence_zero)
     return recurrent(x, *weights, *others, node=node, **attrs)

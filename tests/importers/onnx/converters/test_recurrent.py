@@ -80,9 +80,11 @@ def test_only_the_last_state():
 
 
 @pytest.mark.parametrize("columns", [(), (4 * HIDDEN,)])
-def test_dynamically_quantised_lstm(columns):
+@pytest.mark.parametrize("lengths", [None, np.int32([4, 0, 2])])
+def test_dynamically_quantised_lstm(columns, lengths):
     x, _, _, bias, _, h, c = operands("LSTM")
     weights = [Fixed(integers(2, size, 4 * HIDDEN, dtype="int8", low=-60, high=60)) for size in (FEATURES, HIDDEN)]
     scale, zero = Fixed(sample(2, *columns, low=0.005, high=0.02)), Fixed(np.zeros((2, *columns), "int8"))
-    given = x, *weights, bias, None, h, c, None, scale, zero, scale, zero
-    check_node("com.microsoft::DynamicQuantizeLSTM", *given, direction="bidirectional", hidden_size=HIDDEN, outputs=3)
+    given = x, *weights, bias, lengths, h, c, None, scale, zero, scale, zero
+    attrs = {"direction": "bidirectional", "hidden_size": HIDDEN, "outputs": 3}
+    check_node("com.microsoft::DynamicQuantizeLSTM", *given, tolerance=1e-5, **attrs)
