@@ -124,7 +124,7 @@ class _Marker:
         marks += [Mark(entry.expr, "warn", badge="dropped", note=entry.reason) for entry in report.dropped]
         marks += [Mark(entry.expr, "bad", badge="refused", note=entry.reason) for entry in report.rejected]
         summary = f"{report.offloaded_share:.1%} of the FLOPs offloaded in {counted(len(report.regions), 'region')}"
-        return self.overlay("TensorRT", summary, marks)
+        return self.overlay("TensorRT" if report.accelerator == "tensorrt" else report.accelerator, summary, marks)
 
 
 def _error_mark(row: Row) -> Mark:

@@ -1,7 +1,8 @@
 """What partitioning found."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from span.errors import counted
 from span.ir.dims import Dim
@@ -17,15 +18,28 @@ MOST_SHOWN = 5
 
 @dataclass(frozen=True)
 class Rejection:
-    """An expression that stays on the host, as it was when it was judged."""
+    """An expression that stays on the host, as it was when it was judged.
 
-    expr: Expr
+    `handovers` counts the tensors that it takes from the accelerator or gives to it. A tool refuses a whole `node` of
+    the file; `expr` is then the node's result, or None if the import left it no expression of its own.
+    """
+
+    expr: Expr | None
     reason: str
     flops: int
+    handovers: int = 0
+    node: Span | None = None
 
     @property
     def span(self) -> Span | None:
-        return self.expr.span
+        return self.node or (self.expr.span if self.expr else None)
+
+    @property
+    def op(self) -> str:
+        """The op's name, in the terms of whoever refused it."""
+        if self.node and self.node.node:
+            return self.node.node.op_type
+        return self.expr.label if self.expr else ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +47,8 @@ class Partition(Report):
     """`mod` computes what the module did, with a call to each of `regions`.
 
     `rejected` broke a rule; `dropped` broke none, but lay in a region without real arithmetic. FLOPs are
-    counted with the symbols at `sizes`, and each branch and loop body once. `rules` names the table.
+    counted with the symbols at `sizes`, and each branch and loop body once. `rules` names the table that
+    `partition_for_tensorrt` used. `notes` and `details` are what else a tool said, as text and as data.
     """
 
     mod: Module
@@ -43,6 +58,9 @@ class Partition(Report):
     region_flops: Sequence[int]
     sizes: Mapping[str, Dim]
     rules: str = ""
+    accelerator: str = ""
+    notes: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def flops(self) -> int:
@@ -52,6 +70,11 @@ class Partition(Report):
     def offloaded_share(self) -> float:
         """The regions' part of all FLOPs, from 0 to 1."""
         return sum(self.region_flops) / max(self.flops, 1)
+
+    @property
+    def handovers(self) -> int:
+        """How many tensors pass between the host and the accelerator, besides the model's inputs and outputs."""
+        return sum(entry.handovers for entry in (*self.rejected, *self.dropped))
 
     def by_reason(self) -> dict[str, list[Rejection]]:
         """`rejected` in groups, the one with the most FLOPs first."""
@@ -66,9 +89,10 @@ class Partition(Report):
 
     def blocks(self, *, everything: bool = False) -> Iterator[Block]:
         sizes = ", ".join(f"{printable(name)}={size}" for name, size in sorted(self.sizes.items()))
+        judged = f", by the {self.rules} rules" if self.rules else f" for {printable(self.accelerator)}"
         yield (
             f"{self._share(sum(self.region_flops))} of {self.flops:,} FLOPs{sizes and f' (at {sizes})'}"
-            f" offloaded in {counted(len(self.regions), 'region')}{self.rules and f', by the {self.rules} rules'}"
+            f" offloaded in {counted(len(self.regions), 'region')}{judged}{self._with(self.handovers)}"
         )
         rows = []
         for region, flops in zip(self.regions, self.region_flops, strict=True):
@@ -80,16 +104,30 @@ class Partition(Report):
             yield from self._refusals("refused", entries, everything)
         if self.dropped:
             yield from self._refusals("dropped", self.dropped, everything)
+        for note in self.notes:
+            yield from ("", *map(printable, note.splitlines()))
 
     def _refusals(self, verdict: str, entries: Sequence[Rejection], everything: bool) -> Iterator[Block]:
         flops = self._share(sum(entry.flops for entry in entries))
-        yield f"\n{verdict} ({counted(len(entries), 'op')}, {flops} of FLOPs): {printable(entries[0].reason)}"
+        cost = f"{counted(len(entries), 'op')}, {flops} of FLOPs{self._with(sum(e.handovers for e in entries))}"
+        yield f"\n{verdict} ({cost}): {printable(entries[0].reason)}"
         shown = entries if everything else sorted(entries, key=lambda entry: -entry.flops)[:MOST_SHOWN]
-        places = [(entry.expr.label, entry.span or Span("")) for entry in shown]
-        rows = [["", op, at.source_name, at.scope, at.location or ""] for op, at in places]
-        yield Table(["", "op", "node", "module", "line"], rows)
+        yield self._places(shown)
         if len(shown) < len(entries):
             yield f"  and {len(entries) - len(shown)} more (--all lists them)"
+
+    def _places(self, entries: Sequence[Rejection]) -> Table:
+        rows: list[list[object]] = []
+        for entry in entries:
+            at = entry.span or Span("")
+            costs = [] if self.rules else [self._share(entry.flops), entry.handovers]
+            rows.append(["", entry.op, *costs, at.source_name, at.scope, at.location or ""])
+        titles = [] if self.rules else ["FLOPs", "hand-overs"]
+        return Table(["", "op", *titles, "node", "module", "line"], rows, right=range(2, 2 + len(titles)))
+
+    def _with(self, handovers: int) -> str:
+        """The lines of `partition_for_tensorrt` stay as scripts know them."""
+        return "" if self.rules else f", {counted(handovers, 'hand-over')}"
 
     def _share(self, flops: int) -> str:
         """Rounding never makes a part look like all or nothing."""

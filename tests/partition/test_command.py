@@ -51,8 +51,30 @@ def test_report(model):
         "dropped (1 op, 2.2% of FLOPs): accepted, but in a region with too little arithmetic to be worth offloading",
         "  op    node  module   line",
         "  relu  act   net.act  net.py:6",
+        "",
+        "The conservative rules refuse much that a current TensorRT takes. "
+        'To see what it does take, use --for tensorrt, or partition_for(model, "tensorrt").',
     ]
     assert "odd6" in partition(model, "--all").output
+
+
+def test_an_accelerator_by_name_gives_the_cost_of_each_refusal(model):
+    lines = partition(model, "--for", "tensorrt", "--all").output.splitlines()
+    assert lines[0] == "60.7% of 89 FLOPs (at batch=1) offloaded in 2 regions for tensorrt, 2 hand-overs"
+    assert lines[6].startswith("refused (7 ops, 39.3% of FLOPs, 2 hand-overs): TensorRT has no layer for cumprod")
+    assert lines[8].split() == ["cumprod", "5.6%", "1", "odd0", "net.odd0", "net.py:3"]
+    report = json.loads(partition(model, "--for", "tensorrt", "--json").output)
+    assert (report["accelerator"], report["handovers"]) == ("tensorrt", 2)
+    assert [entry["handovers"] for entry in report["rejected"]] == [1, 0, 0, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--for", "abacus"], "no accelerator 'abacus'"), (["--for", "tensorrt", "--rules", "conservative"], "not both")],
+)
+def test_a_wrong_choice(model, options, message):
+    result = partition(model, *options)
+    assert result.exit_code == 2 and message in result.output
 
 
 def test_json(model):
