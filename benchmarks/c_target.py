@@ -20,14 +20,14 @@ ROUND_SECONDS = 0.03
 
 
 def fastest(*calls):
-    """The least time of each call. They take turns, so that other load on the machine touches them alike."""
+    """The least processor time of each call. They take turns, so that other load on the machine touches them alike."""
     best = [float("inf")] * len(calls)
     for _ in range(ROUNDS):
         for number, call in enumerate(calls):
-            end = time.perf_counter() + ROUND_SECONDS
-            while (started := time.perf_counter()) < end:
+            end = time.thread_time() + ROUND_SECONDS
+            while (started := time.thread_time()) < end:
                 call()
-                best[number] = min(best[number], time.perf_counter() - started)
+                best[number] = min(best[number], time.thread_time() - started)
     return best
 
 

@@ -17,10 +17,10 @@ from tests.support.shared_models import load_model, model_inputs, model_path, ru
 pytestmark = pytest.mark.conformance
 
 REFUSED = {
-    "pytorch/silero_vad.jit": "static shapes",
-    "tensorflow/mtcnn.pb": "static shapes",
-    "tensorflow/tf2onnx_lstm.pb": "random_uniform",
-    "tflite/ssd_mobilenet_v1_uint8.tflite": "non_max_suppression",
+    "pytorch/silero_vad.jit": "static shapes",  # Its state starts out empty, and has another shape after a call.
+    "tensorflow/mtcnn.pb": "static shapes",  # The data decides how many boxes each stage keeps.
+    "tensorflow/tf2onnx_lstm.pb": "random_uniform",  # It was saved with its dropout.
+    "tflite/ssd_mobilenet_v1_uint8.tflite": "non_max_suppression",  # The data decides how many boxes it keeps.
 }
 SANITIZED = [
     *("onnx/silero_vad.onnx", "onnx/tiny_gpt2_fp16.onnx", "pytorch/unitree_g1_lstm.pt", "tensorflow/kws_lstm.pb"),
