@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from importers.onnx.detection import is_onnx
+from span.boundary.cutting import FileGraph
 from span.boundary.format import SHARED_OPTIONS, Format, Source, SourceNames, Spelling
 from span.boundary.recording import Session
 from span.module import Module
@@ -33,6 +34,12 @@ def _reference(source: Source) -> Session:
     return ReferenceRun(source)
 
 
+def _cut(source: Source) -> FileGraph:
+    from importers.onnx.cutting import OnnxGraph
+
+    return OnnxGraph(source)
+
+
 def _names(mod: Module, path: Path | None) -> SourceNames:
     if path is None:
         return SourceNames()
@@ -49,6 +56,7 @@ FORMAT = Format(
     # The bytes of a model have no magic number, so any that no other format knows are taken to be one.
     recognizes=lambda model: type(model).__name__ == "ModelProto" or isinstance(model, bytes | bytearray | memoryview),
     reference=_reference,
+    cut=_cut,
     runtime="onnxruntime",
     spelling=Spelling(_QUOTES, unfused, _names),
 )

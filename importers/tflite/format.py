@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from span.analysis.nodes import all_origins
+from span.boundary.cutting import FileGraph
 from span.boundary.format import SHARED_OPTIONS, Format, Source, SourceNames, Spelling, comes_from
 from span.boundary.recording import Session
 from span.ir.visit import local_exprs
@@ -32,6 +33,12 @@ def _recognizes(model: object) -> bool:
     return comes_from(model, "tflite")
 
 
+def _cut(source: Source) -> FileGraph:
+    from importers.tflite.cutting import TfliteGraph
+
+    return TfliteGraph(source)
+
+
 def _names(mod: Module, path: Path | None) -> SourceNames:
     """An operator's name holds its position and its results' names, so the file itself is not needed."""
     in_main = {expr.span.origins[0] for expr in local_exprs(mod.main) if expr.span and expr.span.origins}
@@ -53,6 +60,7 @@ FORMAT = Format(
     options=SHARED_OPTIONS | {"outputs", "signature", "kernels"},
     recognizes=_recognizes,
     reference=_reference,
+    cut=_cut,
     runtime="litert",
     channels_last=True,
     spelling=Spelling(names=_names),

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from span.boundary.cutting import FileGraph
 from span.boundary.recording import Session
 from span.module import Module
 
@@ -50,6 +51,8 @@ class Format:
     `reference(source)` runs the model in its own framework, as plainly as that allows, and records inner tensors.
     `runtime` names the runtime that such a file ships on, where that is not the same thing. A converter to or from a
     format with `channels_last` may have moved the channels of the inputs and outputs.
+
+    `cut(source)` gives the file's own graph, of which it can write parts. `load` must then take `outputs`.
     """
 
     name: str
@@ -63,6 +66,7 @@ class Format:
     runtime: str | None = None
     spelling: Spelling = Spelling()
     channels_last: bool = False
+    cut: Callable[[Source], FileGraph] | None = None
 
 
 @dataclass(frozen=True)

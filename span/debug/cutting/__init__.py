@@ -1,0 +1,1 @@
+"""Parts of a model, in its own format."""
