@@ -104,4 +104,9 @@ def convert(array: Array, dtype: DType) -> Array:
         return array
     if array.dtype.kind == "c" and kind(dtype) not in ("complex", "bool"):
         array = array.real
-    return array.astype(compute_dtype(array.dtype), copy=False).astype(dtype, copy=False)
+    array = array.astype(compute_dtype(array.dtype), copy=False)
+    if array.dtype.kind == "f" and is_integer(dtype) and dtype.kind == "V":
+        # A float beyond a 2- or 4-bit integer's range gives 0. Before 0.7, ml_dtypes would wrap it.
+        low, high = integer_range(dtype)
+        array = np.where((array > low - 1) & (array < high + 1), array, 0)
+    return array.astype(dtype, copy=False)
