@@ -31,7 +31,10 @@ def _extreme(op_type: str, site: Site, x: Expr, *, axes: Sequence[int], keepdims
         return _reduce(op_type, site, x, axes=axes, keepdims=keepdims)
     # Of no elements, the wider type would give its own limit.
     wide = _reduce(op_type, site, ops.cast(x, INT64), axes=axes, keepdims=keepdims)
-    return ops.cast(ops.clip(wide, *value_range(x.dtype)), x.dtype)
+    # Before 1.32, onnxruntime's Clip compares int64 wrongly with a bound of 2**31 or more.
+    low, high = value_range(x.dtype)
+    beyond, limit = (ops.less(wide, low), low) if op_type == "ReduceMax" else (ops.greater(wide, high), high)
+    return ops.cast(ops.where(beyond, limit, wide), x.dtype)
 
 
 emitter("reduce_max")(functools.partial(_extreme, "ReduceMax"))
