@@ -45,7 +45,8 @@ def _code_in(file: KerasFile, keras: Any, provided: Collection[str]) -> Iterator
         yield "weights in a pickle, which runs code that the file chooses"
     for item in file.objects():
         class_name, module = str(item["class_name"]), item.get("module")
-        registered = _registered_name(item, keras)
+        # Keras first looks among what the user has registered, where a function goes by its `config`.
+        registered = str(item.get("config" if class_name == "function" else "registered_name"))
         known = registered in provided or keras.saving.get_registered_object(registered) is not None
         if class_name in _RUNS_CODE:
             yield f"a {class_name.strip('_')}, which runs code that the file chooses"
@@ -53,12 +54,6 @@ def _code_in(file: KerasFile, keras: Any, provided: Collection[str]) -> Iterator
             yield f"an object from the Python module {module!r}, which loading it would import"
         elif keras.__name__ == "tf_keras":
             yield from _code_for_keras_2(item, known)
-
-
-def _registered_name(item: dict[str, Any], keras: Any) -> str:
-    """The name under which Keras first looks among the objects that the user has registered."""
-    by_config = item["class_name"] == "function" and keras.__name__ == "tf_keras"
-    return str(item.get("config" if by_config else "registered_name"))
 
 
 def _code_for_keras_2(item: dict[str, Any], known: bool) -> Iterator[str]:
