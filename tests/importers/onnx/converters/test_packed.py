@@ -50,7 +50,8 @@ def test_gguf_formats_against_the_standards_reference(name):
 
 def test_a_projection_that_is_left_out():
     operands = sample(2, 48), Fixed(integers(0, 3, 8)), Fixed(sample(0, 3)), None, None, sample(5)
-    check_node("com.microsoft::MatMulNBits", *operands, K=48, N=5, block_size=16)
+    # onnxruntime 1.32 gives the bias, and 1.31 refuses the node.
+    check_node("com.microsoft::MatMulNBits", *operands, K=48, N=5, block_size=16, expected=[np.stack([sample(5)] * 2)])
 
 
 def test_shuffled_groups_with_packed_zero_points_are_refused():

@@ -29,7 +29,9 @@ def each(names, *keywords):
 def test_unary_ops_on_any_number():
     check(each("Abs Neg Sign Square Exp Expm1 Sin Cos Tan Sinh Cosh Tanh Asinh Atan Erf Erfc Sigmoid", "x"), X)
     check(each("Reciprocal Inv Ceil Floor Round Rint IsFinite IsInf IsNan", "x"), EDGES)
-    check(each("Abs Neg Sign Square Round Invert", "x"), INTS)
+    check(each("Abs Neg Sign Square Invert", "x"), INTS)
+    # The kernel of older releases gives zeros for integers.
+    check(each("Round", "x"), INTS, expected=[INTS])
 
 
 def test_unary_ops_on_their_domains():
