@@ -229,7 +229,8 @@ def avg_pool(
         return site.node("AveragePool", data, type=pooled, count_include_pad=1, **_sliding(sliding))
 
     covering = _covering_pads(x, sliding)
-    means = whole_windows(_padded(x, covering))
+    # onnxruntime 1.31 folds a padding of +0 into the pool, and then refuses one that is as wide as the window.
+    means = whole_windows(_padded(x, covering, -0.0))
     if divisor is not None:
         return means * (math.prod(window) / divisor)
     counted = ops.full([1, 1, *ops.sizes(x)[2:]], 1, x.dtype)
@@ -237,4 +238,4 @@ def avg_pool(
         pads = _pads(x, sliding)
         counted = _padded(counted, pads, 1)
         covering = [(0, reached - high) for (_, reached), (_, high) in zip(covering, pads, strict=True)]
-    return means / whole_windows(_padded(counted, covering))
+    return means / whole_windows(_padded(counted, covering, -0.0))
