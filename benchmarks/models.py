@@ -134,3 +134,10 @@ def tflite_resnet50(path):
     import tensorflow as tf
 
     path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([_keras_resnet50()]).convert())
+
+
+@cached(".tflite")
+def litert_torch(path, name):
+    import litert_torch
+
+    litert_torch.convert(*torch_model(name)).export(str(path))

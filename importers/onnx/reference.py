@@ -17,7 +17,7 @@ from span.analysis.nodes import exposable_nodes
 from span.boundary.format import Source
 from span.boundary.recording import Recording
 from span.ir.values import Value
-from span.runtimes.onnxruntime import FATAL_ONLY
+from span.runtimes.engines.onnxruntime import FATAL_ONLY
 from span.support.extras import require
 
 # For a model that uses none of the standard's own operators.

@@ -1,6 +1,5 @@
 """Running a model in TFLite Micro's interpreter, which is the reference for `kernels="micro"`."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,11 +7,9 @@ import numpy as np
 from importers.tflite.model import Model, Signature, Tensor
 from span.errors import NotRunnableError
 from span.ir.dtypes import Array
+from span.runtimes.engines.micro import ample_arena
 from span.support.extras import require
 from span.support.native_log import native_log_muted
-
-# Enough for the interpreter's own records, and for any kernel's scratch space besides a copy of its tensors.
-_ARENA_BESIDES = 2**20
 
 
 class MicroInterpreter:
@@ -26,8 +23,7 @@ class MicroInterpreter:
         self._graph = model.subgraph(0)
         if entry.subgraph is not self._graph:
             raise NotRunnableError("TFLite Micro runs only a file's first subgraph, and this signature has another")
-        tensors = (tensor for graph in model.subgraphs for tensor in graph.tensors)
-        arena = _ARENA_BESIDES + sum(256 + 16 * math.prod(tensor.shape) for tensor in tensors)
+        arena = ample_arena(tensor.shape for graph in model.subgraphs for tensor in graph.tensors)
         keeping = runtime.InterpreterConfig.kPreserveAllTensors
         with native_log_muted():
             self._interpreter = runtime.Interpreter.from_bytes(

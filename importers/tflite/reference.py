@@ -17,7 +17,7 @@ from span.boundary.recording import Recording
 from span.ir.dtypes import Array
 from span.ir.values import Value
 from span.module import unique_names
-from span.runtimes.litert import from_litert, invoke, kernels_for
+from span.runtimes.engines.litert import from_litert, invoke, kernels_for
 from span.support.extras import require
 from span.support.native_log import native_log_muted
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from span.analysis.quantization import Arithmetic
 from span.boundary.store import Store
 from span.ir.expr import Expr
 from span.ir.spans import Origin
@@ -29,7 +30,7 @@ class Recording:
 
     `tensors` pairs the name of a source node with one of its results. A node may appear several times or not at all,
     and nothing is read until a tensor is asked for. A runner that knows its nodes by something other than their
-    names says with `key` what that is.
+    names says with `key` what that is. `arithmetic` is the coarsest that the runner chose for the file's float32.
     """
 
     def __init__(
@@ -41,12 +42,14 @@ class Recording:
         *,
         key: Callable[[Origin], str] = lambda origin: origin.node,
         notes: Sequence[str] = (),
+        arithmetic: Arithmetic = "float32",
     ) -> None:
         self.runner = runner
         self.outputs = outputs
         self.kernels = kernels
         self.key = key
         self.notes = notes
+        self.arithmetic = arithmetic
         self._unread = tensors
         self._values = Store()
         self._shapes: list[tuple[int, ...]] = []

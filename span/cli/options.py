@@ -25,6 +25,7 @@ from span.data.preprocessing import Preprocessing
 from span.data.sounds import Sound
 from span.errors import MissingShapeError, SpanError, UsageError
 from span.ir.op import all_ops
+from span.runtimes.own import Command
 from span.runtimes.table import RUNTIMES
 
 _Command: TypeAlias = Callable[..., None]
@@ -150,13 +151,26 @@ def _parse_constant(text: str) -> Any:
 
 
 def runtime_options(command: _Command) -> _Command:
-    """Adds `--on` and `--on-option`, and passes them as `running`: the keywords `on` and `on_options`."""
+    """Adds `--on`, `--command` and `--on-option`, and passes them as `running`: the keywords `on` and `on_options`."""
 
-    @click.option("--on", metavar="RUNTIME", help="Run the file itself on this runtime, such as onnxruntime or litert.")
+    @click.option(
+        "--on",
+        metavar="RUNTIME",
+        help="Run the file itself on onnxruntime[:PROVIDER], openvino[:DEVICE], litert, tflite-micro or torch.compile.",
+    )
+    @click.option(
+        "--command",
+        "own_command",
+        metavar="'PROGRAM {model} {inputs} {outputs}'",
+        help="Run the file with this program, which reads one .npz file and writes another.",
+    )
     @click.option("--on-option", "on_options", multiple=True, metavar="KEY=VALUE", help="An option of that runtime.")
     @functools.wraps(command)
-    def with_options(on: str | None, on_options: Sequence[str], **given: Any) -> None:
-        command(running={"on": on, "on_options": _by_name(on_options, "--on-option", "threads=1", str)}, **given)
+    def with_options(on: str | None, own_command: str | None, on_options: Sequence[str], **given: Any) -> None:
+        if on is not None and own_command is not None:
+            raise UsageError("--on and --command both say where the file runs, so give only one of the two")
+        where = on if own_command is None else Command(own_command)
+        command(running={"on": where, "on_options": _by_name(on_options, "--on-option", "threads=1", str)}, **given)
 
     return with_options
 

@@ -1,9 +1,9 @@
-"""An ONNX file on onnxruntime, with the options that a default session has."""
+"""An ONNX file on onnxruntime."""
 
 import functools
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,83 +12,97 @@ import numpy as np
 from span.boundary.format import Source
 from span.boundary.recording import KernelTime, Recording, Session
 from span.errors import NotRunnableError
-from span.ir.dtypes import as_dtype
 from span.ir.values import Value
-from span.runtimes.onnxruntime_profile import Profiler, flops_by_node
-from span.support.extras import require
+from span.runtimes import settings
+from span.runtimes.engines.onnxruntime import LEVELS
+from span.runtimes.hosted import ANOTHER_MODEL, Hosted
+from span.runtimes.model_file import ModelFile
+from span.runtimes.onnxruntime_profile import Profiler, flops_by_node, runs_in
+from span.support.extras import require_installed
 from span.support.files import read_head
 
-FATAL_ONLY = 4
+PLAINER = (
+    # Without it, products of uint8 and int8 saturate on an x86 processor that lacks VNNI.
+    {"session.x64quantprecision": "1"},
+    {"optimization": "extended"},
+    {"optimization": "basic"},
+    {"optimization": "none"},
+)
 
 _ORT_IDENTIFIER = b"ORTM"
-_DTYPE_NAMES = {"float": "float32", "double": "float64"}
+_OPTIONS = "optimization, threads, disable, timeout, arithmetic, session.* entries, and a named provider's own"
 
 
-def start(source: Source, *, timed: bool) -> Session:
-    runtime = require("onnxruntime", "Running a model on onnxruntime")
-    runner = f"onnxruntime {runtime.__version__}"
-    model = source.model
-    given = os.fspath(model) if source.path else model.SerializeToString() if hasattr(model, "graph") else bytes(model)
-    is_ort = (read_head(Path(given)) if isinstance(given, str) else given)[4:8] == _ORT_IDENTIFIER
+def start(
+    source: Source,
+    *,
+    timed: bool,
+    provider: str = "cpu",
+    optimization: str = "all",
+    threads: int | None = None,
+    disable: Any = "",
+    timeout: float = settings.DEFAULT_TIMEOUT,
+    **others: Any,
+) -> Session:
+    """Of the `others`, a key with a dot is an entry of the session's configuration, and the rest are the provider's."""
+    require_installed("onnxruntime", "Running a model on onnxruntime")
+    if source.options.get("opset"):
+        raise NotRunnableError(ANOTHER_MODEL)
+    provider_options = {key: text for key, text in settings.texts(others, "True", "False").items() if "." not in key}
+    if provider.lower().startswith("cpu"):
+        settings.refuse_unknown("onnxruntime", provider_options, _OPTIONS)
+    file = ModelFile(source)
+    is_ort = read_head(file.path)[4:8] == _ORT_IDENTIFIER
+    # It would go by the ending of the file's name.
+    config = {"session.load_model_format": "ORT" if is_ort else "ONNX"}
+    options = {
+        "provider": provider,
+        "provider_options": provider_options,
+        "level": settings.choice("optimization", optimization, LEVELS),
+        "threads": settings.count("threads", threads) or 0,
+        "disabled": disable.replace(",", " ").split() if isinstance(disable, str) else list(disable),
+        "config": config | {key: text for key, text in settings.texts(others).items() if "." in key},
+    }
+    return _Session(Hosted("onnxruntime", "onnxruntime", source, file, options, timeout), source, is_ort, timed)
 
-    def opened(**settings: Any) -> Any:
-        options = runtime.SessionOptions()
-        options.log_severity_level = FATAL_ONLY
-        # It would go by the ending of the file's name.
-        options.add_session_config_entry("session.load_model_format", "ORT" if is_ort else "ONNX")
-        for name, value in settings.items():
-            setattr(options, name, value)
-        return runtime.InferenceSession(given, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
-    session = opened()
-    names = [output.name for output in session.get_outputs() if output.name in source.mod.outputs]
-    if not names or source.options.get("opset"):
-        raise NotRunnableError("the options make it another model than the one in the file")
+class _Session:
+    def __init__(self, hosted: Hosted, source: Source, is_ort: bool, timed: bool) -> None:
+        self._hosted, self._source, self._is_ort, self._timed = hosted, source, is_ort, timed
+        self._timed_inputs: Mapping[str, Value] | None = None
+        self._timed_runs: list[list[KernelTime]] = []
 
-    @functools.cache
-    def graph() -> Any:
-        import onnx
+    def __call__(self, inputs: Mapping[str, Value]) -> Recording:
+        feeds = self._hosted.feeds(inputs)
+        outputs = self._hosted.outputs(feeds)
+        for name, value in outputs.items():
+            if isinstance(value, list) and value and isinstance(value[0], dict):
+                outputs[name] = _unzipped(value, self._graph, name)
+        if not self._timed:
+            return self._hosted.recording(outputs)
+        # Each profile takes a new session, so one serves several calls.
+        if inputs is not self._timed_inputs or not self._timed_runs:
+            self._timed_inputs, self._timed_runs = inputs, list(self._profiled(feeds))
+        return self._hosted.recording(outputs, self._timed_runs.pop())
 
-        if not is_ort:
-            return (onnx.load(given, load_external_data=False) if source.path else onnx.load_from_string(given)).graph
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            opened(optimized_model_filepath=(copy := os.path.join(folder, "model.onnx")))
-            return onnx.load(copy).graph
-
-    def run(inputs: Mapping[str, Value]) -> Recording:
-        feeds = _feeds(session, inputs, source.options)
-        outputs = dict(zip(names, _outputs(session, names, feeds), strict=True))
-        for name in (output.name for output in session.get_outputs() if output.type.startswith("seq(map(")):
-            if name in outputs:
-                outputs[name] = _unzipped(outputs[name], graph(), name)
-        return Recording(runner, outputs, kernels=timings(feeds) if timed else ())
-
-    def timings(feeds: Mapping[str, Value]) -> list[KernelTime]:
+    def _profiled(self, feeds: Mapping[int, Value]) -> Iterator[list[KernelTime]]:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             # The nodes of a .ort file are its kernels already.
-            profiler = Profiler(Path(folder), fusing=not is_ort)
-            kernels = profiler.timed(opened(**profiler.settings), feeds)
-            return kernels if is_ort else profiler.attributed(kernels, graph(), flops_by_node(source.mod))
+            profiler = Profiler(Path(folder), fusing=not self._is_ort)
+            _, *runs = runs_in(self._hosted.child.call("profile", feeds, profiler.settings))
+            fused = {} if self._is_ort else profiler.fused(self._graph, flops_by_node(self._source.mod))
+        for kernels in runs:
+            yield [kernel._replace(nodes=fused.get(str(kernel.nodes[0]), kernel.nodes)) for kernel in kernels]
 
-    return run
+    @functools.cached_property
+    def _graph(self) -> Any:
+        import onnx
 
-
-def _feeds(session: Any, inputs: Mapping[str, Value], options: Mapping[str, Any]) -> dict[str, Value]:
-    feeds = {}
-    constants = options.get("constants", {})
-    for declared in (*session.get_inputs(), *session.get_overridable_initializers()):
-        if declared.name in constants:
-            dtype = declared.type.removeprefix("tensor(").removesuffix(")")
-            fixed = np.asarray(constants[declared.name], as_dtype(_DTYPE_NAMES.get(dtype, dtype)))
-            spread = fixed.size == 1 and all(isinstance(dim, int) for dim in declared.shape)
-            feeds[declared.name] = np.full(declared.shape, fixed.item(), fixed.dtype) if spread else fixed
-        elif declared.name in inputs:
-            feeds[declared.name] = value = inputs[declared.name]
-            sizes = zip(declared.shape, getattr(value, "shape", ()), strict=False)
-            resized = any(isinstance(dim, int) and dim != size for dim, size in sizes)
-            if resized or declared.name in options.get("dtype", ()):
-                raise NotRunnableError(f"the options change the input {declared.name!r} from what the file declares")
-    return feeds
+        if not self._is_ort:
+            return onnx.load(self._hosted.file.path, "protobuf", load_external_data=False).graph
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            self._hosted.child.call("save_as_onnx", copy := os.path.join(folder, "model.onnx"))
+            return onnx.load(copy).graph
 
 
 def _unzipped(rows: Any, graph: Any, name: str) -> Value:
@@ -103,11 +117,3 @@ def _unzipped(rows: Any, graph: Any, name: str) -> Value:
     if node.op_type != "ZipMap" or len(set(labels)) < len(labels):
         raise NotRunnableError(f"the output {name!r} holds dictionaries that cannot be put back in order")
     return np.array([[row[label] for label in labels] for row in rows], np.float32).reshape(-1, len(labels))
-
-
-def _outputs(session: Any, names: list[str], feeds: Mapping[str, Value]) -> list[Value]:
-    """Its Python interface takes and gives only NumPy's own dtypes."""
-    types = {value.type for value in (*session.get_inputs(), *session.get_outputs())}
-    if foreign := [type_ for type_ in types if any(part in type_ for part in ("bfloat", "float8", "int4", "float4"))]:
-        raise NotRunnableError(f"onnxruntime cannot be given, or asked for, a {min(foreign)} from Python")
-    return list(session.run(names, dict(feeds)))

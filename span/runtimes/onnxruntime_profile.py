@@ -36,17 +36,24 @@ class Profiler:
         """The kernels of one run, after one to warm up. A session's profile can be read only once."""
         for _ in range(2):
             session.run(None, dict(feeds))
-        text = Path(session.end_profiling()).read_text(encoding="utf-8", errors="replace")
-        return list(_runs(json.loads(text, strict=False)))[-1]
+        return runs_in(Path(session.end_profiling()).read_text(encoding="utf-8", errors="replace"))[-1]
 
     def attributed(self, kernels: Sequence[KernelTime], written: Any, flops: Mapping[str, int]) -> list[KernelTime]:
         """The kernels, each with the nodes of the `written` graph that it computed. `flops` are those nodes'."""
+        fused = self.fused(written, flops)
+        return [kernel._replace(nodes=fused.get(str(kernel.nodes[0]), kernel.nodes)) for kernel in kernels]
+
+    def fused(self, written: Any, flops: Mapping[str, int]) -> dict[str, list[str]]:
+        """For each node of the optimised graph, the written ones that it computes."""
         import onnx
 
         if self._optimized is None:
-            return list(kernels)
-        fused = _fused_nodes(written, onnx.load(self._optimized, load_external_data=False).graph, flops)
-        return [kernel._replace(nodes=fused.get(str(kernel.nodes[0]), kernel.nodes)) for kernel in kernels]
+            return {}
+        return _fused_nodes(written, onnx.load(self._optimized, load_external_data=False).graph, flops)
+
+
+def runs_in(text: str) -> list[list[KernelTime]]:
+    return list(_runs(json.loads(text, strict=False)))
 
 
 def flops_by_node(mod: Module) -> Counter[str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import span
-from span.cli.options import Importing, data_option, importer_options, input_options, model_argument
+from span.cli.options import Importing, data_option, importer_options, input_options, model_argument, runtime_options
 from span.cli.output import FINDING, echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
 from span.data.datasets import DataSet
@@ -39,6 +39,7 @@ def _bare_dtype_is_precision(command: Callable[..., None]) -> Callable[..., None
 @click.option("--precision", metavar="DTYPE", help="Also find what float16 or bfloat16 could not hold.")
 @input_options
 @data_option
+@runtime_options
 @json_option
 @page_options()
 @_bare_dtype_is_precision
@@ -50,6 +51,7 @@ def command(
     preprocessing: Preprocessing,
     seed: int,
     data: Path | None,
+    running: dict[str, Any],
     as_json: bool,
     page: Page,
     importing: Importing,
@@ -57,7 +59,9 @@ def command(
     """Find where a NaN or Inf starts, and what would overflow or underflow in a narrower float."""
     mod = importing.load_for(model, DataSet(inputs, data).first, preprocessing)
     with progress("running"):
-        report = span.check_numerics(mod, inputs, precision, data=data, preprocessing=preprocessing, seed=seed)
+        report = span.check_numerics(
+            mod, inputs, precision, data=data, preprocessing=preprocessing, seed=seed, **running
+        )
     page.write(mod, model, overlays=[report])
     if as_json:
         findings = list(map(_as_json, report.findings))
@@ -71,6 +75,7 @@ def command(
                 "findings": findings,
                 "discarded": list(map(_as_json, report.discarded)),
                 "notes": report.notes,
+                "failure": report.failure or None,
             }
         )
     else:

@@ -1,7 +1,6 @@
 """`span run`."""
 
 import io
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,27 @@ import click
 import numpy as np
 
 import span
-from span.cli.options import Importing, device_option, importer_options, input_options, model_argument, target_option
+from span.cli.options import (
+    Importing,
+    device_option,
+    importer_options,
+    input_options,
+    model_argument,
+    runtime_options,
+    target_option,
+)
 from span.cli.output import echo_json, echo_table, json_option, progress
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
 from span.data.samples import samples
 from span.errors import UsageError, counted
+from span.formats import source_of
 from span.ir.dims import format_shape
-from span.ir.dtypes import STRING, Array, compute_dtype, dtype_name, kind
+from span.ir.dtypes import STRING, Array, dtype_name, kind
+from span.ir.values import Value
+from span.runtimes.failures import reported
+from span.runtimes.npz import write_npy, write_npz
+from span.runtimes.table import On, check_runtime, runtime_name, start_session
 from span.support.files import atomic_write
 
 
@@ -26,6 +38,7 @@ from span.support.files import atomic_write
 @input_options
 @target_option
 @device_option
+@runtime_options
 @click.option(
     "-o", "destination", type=click.Path(path_type=Path), metavar="FILE", help="Save to .npz, or one to .npy."
 )
@@ -38,6 +51,7 @@ def command(
     seed: int,
     target: str,
     device: str,
+    running: dict[str, Any],
     destination: Path | None,
     as_json: bool,
     importing: Importing,
@@ -47,7 +61,8 @@ def command(
     [sample] = samples(mod, inputs, None, preprocessing, seed)
     values = sample.values
     with progress("running"):
-        outputs = dict(_arrays(dict(zip(mod.outputs, span.run(mod, values, target, device), strict=True))))
+        results, notes = _run(mod, values, target, device, **running)
+    outputs, notes = dict(_arrays(results)), [*sample.notes, *notes]
     if destination is not None:
         _save(outputs, destination)
     report = {
@@ -55,7 +70,7 @@ def command(
         "outputs": [_summary(*e) for e in outputs.items()],
     }
     if as_json:
-        echo_json({**report, "notes": sample.notes})
+        echo_json({**report, "notes": notes})
         return
     rows = [
         [
@@ -69,8 +84,27 @@ def command(
         for row in summaries
     ]
     echo_table(["", "name", "shape", "dtype", "min", "mean", "max"], rows, right=(4, 5, 6))
-    for note in sample.notes:
+    for note in notes:
         click.echo(note)
+
+
+def _run(
+    mod: span.Module,
+    inputs: Mapping[str, Value],
+    target: str,
+    device: str,
+    on: On | None,
+    on_options: Mapping[str, Any],
+) -> tuple[Mapping[str, Value], list[str]]:
+    """The outputs by name, and notes on where they came from."""
+    check_runtime(on, on_options)
+    if on is None or on == "none":
+        return dict(zip(mod.outputs, span.run(mod, inputs, target, device), strict=True)), []
+    if (target, device) != ("numpy", "cpu"):
+        raise UsageError("a target runs the module and a runtime runs its file, so give only one of the two")
+    recording = reported(runtime_name(on), lambda: start_session(on, source_of(mod), on_options))(inputs)
+    missing = [f"{recording.runner} did not give the output {x!r}" for x in mod.outputs if x not in recording.outputs]
+    return recording.outputs, [f"ran on {recording.runner}", *recording.notes, *missing]
 
 
 def _arrays(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
@@ -106,23 +140,8 @@ def _save(outputs: Mapping[str, Array], path: Path) -> None:
     alone = path.suffix.lower() == ".npy"
     if alone and len(outputs) != 1:
         raise UsageError(f"a .npy file holds one array, but the model has {counted(len(outputs), 'output')}; use .npz")
-    plain = {name: _storable(array) for name, array in outputs.items()}
     # A zip file is written with seeks, which a device does not honour.
     content = io.BytesIO()
-    if alone:
-        np.lib.format.write_array(content, next(iter(plain.values())), allow_pickle=False)
-    else:
-        # Written by hand, since savez would take an output named "file" for its own argument.
-        with zipfile.ZipFile(content, "w") as archive:
-            for name, array in plain.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.lib.format.write_array(entry, array, allow_pickle=False)
+    write_npy(content, *outputs.values()) if alone else write_npz(content, outputs)
     with atomic_write(path) as file:
         file.write(content.getbuffer())
-
-
-def _storable(array: Array) -> Array:
-    """The .npy format has no narrow types, and holds objects only as pickles."""
-    if array.dtype == STRING:
-        return array.astype(str)
-    return array if array.dtype == np.float16 else array.astype(compute_dtype(array.dtype), copy=False)

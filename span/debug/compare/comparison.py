@@ -24,6 +24,7 @@ from span.debug.judge.requirements import parse_requirements
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
 from span.debug.pairing.names import split_pairs
 from span.errors import UsageError
+from span.runtimes.table import On, check_runtime, runtime_name
 from span.support.collector import collector_paused
 from span.support.quoting import printable
 
@@ -39,7 +40,7 @@ def compare(
     data: Data = None,
     require: Iterable[str] | None = None,
     preprocessing: Preprocessing | None = None,
-    on: str | None = None,
+    on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Comparison:
@@ -50,7 +51,8 @@ def compare(
     to those of `b`. `require` lists what the outputs must meet, such as "top1>=0.99". `tolerance` overrides the error
     that one layer may add, as a share of the tensor's largest magnitude.
 
-    The last model's file runs `on` that runtime. Without it, the file runs once on its own; with "none", it does not.
+    The last model's file runs `on` that runtime, or in that function of a path and a dict of inputs.
+    Without it, the file runs once on its own; with "none", it does not.
     `options` are the importers' keywords, and each goes to the models that it makes sense for.
     """
     _check_arguments(b, pairs, tolerance, on, on_options)
@@ -108,7 +110,7 @@ def _compare_one(
     source: Source,
     request: _Request,
     shipping: Shipping | None,
-    on: str | None,
+    on: On | None,
     options: Mapping[str, Any],
 ) -> None:
     mod = request.findings.mods[0]
@@ -146,7 +148,7 @@ def _compare_two(
 
 
 def _shipping(
-    sources: Sequence[Source], findings: Findings, on: str | None, options: Mapping[str, Any]
+    sources: Sequence[Source], findings: Findings, on: On | None, options: Mapping[str, Any]
 ) -> Shipping | None:
     """With one model, a runtime that was chosen, or a framework that is its own runtime, is the other side already."""
     source, title, alone = sources[-1], findings.titles[len(sources) - 1], len(sources) == 1
@@ -169,10 +171,7 @@ def _check_arguments(b: Any, pairs: Any, tolerance: Any, on: Any, on_options: An
         raise UsageError(f"tolerance is a share of a tensor's magnitude, from 0 to below 1, not {tolerance!r}")
     if pairs and b is None:
         raise UsageError("pairs match one model's inputs and outputs with another's, but there is only one model")
-    if not isinstance(on, str | None):
-        raise UsageError(f"on is the name of a runtime, not {type(on).__name__}")
-    if on_options and on in (None, "none"):
-        raise UsageError("on_options are a runtime's, so they need on= or --on")
+    check_runtime(on, on_options)
 
 
 def _examples(first: Given, preprocessing: Preprocessing | None) -> Any:
@@ -181,11 +180,12 @@ def _examples(first: Given, preprocessing: Preprocessing | None) -> Any:
     return None if not examples else list(examples.values()) if first.positional else examples
 
 
-def _titles(sources: Sequence[Source], on: str | None) -> tuple[str, str]:
+def _titles(sources: Sequence[Source], on: On | None) -> tuple[str, str]:
     """Files go by their names, with as many of their folders as tell them apart."""
     paths = [source.path for source in sources]
     if len(sources) == 1:
-        return _title(paths[0], 1) or "the model", "its framework" if on in (None, "none") else f"its run on {on}"
+        other = "its framework" if on is None or on == "none" else f"its run on {runtime_name(on)}"
+        return _title(paths[0], 1) or "the model", other
     depth = 1
     while (
         all(paths)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from span.analysis.nodes import node_of
-from span.analysis.quantization import Arithmetic, output_arithmetic
+from span.analysis.quantization import FINEST_FIRST, Arithmetic, output_arithmetic
 from span.boundary.recording import Recording, Session
 from span.debug.compare.evidence import nan_origin
 from span.debug.compare.report import Row
@@ -29,6 +29,15 @@ from span.ir.values import Value
 from span.module import Module
 from span.runtimes.failures import reported
 
+# A runtime that narrows float32 rounds a layer's operands, its sums and its result: sixteen roundoffs of the narrow
+# float are allowed, or eight steps of an int8.
+_SLACK: Mapping[Arithmetic, float] = {
+    "float32": FRAMEWORK_SLACK,
+    "float16": 16 * 2.0**-11,
+    "bfloat16": 16 * 2.0**-8,
+    "quantised": 8 / 127,
+}
+
 
 class Recorder:
     """Runs a model elsewhere. Its session is kept from sample to sample, unless that would carry state over."""
@@ -45,7 +54,10 @@ class Recorder:
     def record(self, calls: Sequence[Mapping[str, Value]]) -> list[Recording]:
         if self._session is None or self.mod.state:
             self._session = reported(self.runner, self._start)
-        return list(map(self._session, calls))
+        recordings = list(map(self._session, calls))
+        used = [recording.arithmetic for recording in recordings]
+        self.arithmetic = {name: max([own, *used], key=FINEST_FIRST.index) for name, own in self.arithmetic.items()}
+        return recordings
 
 
 class RecordedCase:
@@ -63,7 +75,8 @@ class RecordedCase:
         self._calls = calls
         self._tolerance = tolerance
         self._paddings = [Padding(recorder.mod, inputs) for inputs in calls]
-        self._judge = Judge(FRAMEWORK_SLACK if tolerance is None else tolerance, self._paddings[0])
+        slack = max((_SLACK[recording.arithmetic] for recording in recordings), default=FRAMEWORK_SLACK)
+        self._judge = Judge(slack if tolerance is None else tolerance, self._paddings[0])
 
     @cached_property
     def trace(self) -> Trace:

@@ -14,13 +14,13 @@ from span.errors import MissingDependencyError, NotRunnableError, RefusalError
 from span.ir.dtypes import Array
 from span.ir.values import Value
 from span.module import Module
-from span.runtimes.table import start_session
+from span.runtimes.table import On, runtime_name, start_session
 from span.support.quoting import printable
 
 
-def runtime_recorder(source: Source, mod: Module, on: str, options: Mapping[str, Any]) -> Recorder:
+def runtime_recorder(source: Source, mod: Module, on: On, options: Mapping[str, Any]) -> Recorder:
     """`mod` is the source's module as it is compared, in which some inputs may be state."""
-    return Recorder(mod, on, lambda: _carrying_state(start_session(on, source, options), source.mod, mod))
+    return Recorder(mod, runtime_name(on), lambda: _carrying_state(start_session(on, source, options), source.mod, mod))
 
 
 def _carrying_state(session: Session, exported: Module, mod: Module) -> Session:

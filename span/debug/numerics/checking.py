@@ -1,17 +1,20 @@
 """`check_numerics`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from span.data.datasets import Data, DataSet, naming
 from span.data.given import Inputs
 from span.data.preprocessing import Preprocessing
 from span.data.samples import completed, fit_inputs
 from span.debug.numerics.narrowing import NarrowFloat
+from span.debug.numerics.on_runtime import RuntimeWatcher
 from span.debug.numerics.report import Finding, Numerics
 from span.debug.numerics.watching import Watcher
 from span.ir.dtypes import DTypeLike
 from span.module import Module, require_module
+from span.runtimes.table import On, check_runtime
 
 _MADE_UP = "the inputs were made up from seed {}; real ones may reach other ranges"
 
@@ -24,13 +27,18 @@ def check_numerics(
     data: Data = None,
     preprocessing: Preprocessing | None = None,
     seed: int = 0,
+    on: On | None = None,
+    on_options: Mapping[str, Any] | None = None,
 ) -> Numerics:
     """Run a module, and find where each NaN or Inf that reaches an output or the state is made.
 
     With a `dtype` such as "float16", also find the values that would overflow or underflow in it.
     With `data`, it runs on each sample from its initial state.
+    With `on`, its own file also runs on that runtime, and a NaN or an Inf that only the runtime makes is found too.
     """
     require_module(mod)
+    check_runtime(on, on_options)
+    runtime = None if on is None or on == "none" else RuntimeWatcher(mod, on, on_options or {})
     narrow = None if dtype is None else NarrowFloat(dtype)
     watcher = Watcher(mod, narrow)
     findings: dict[Hashable, Finding] = {}
@@ -42,10 +50,18 @@ def check_numerics(
         notes |= dict.fromkeys(sample.notes if given or not mod.inputs else [_MADE_UP.format(seed)])
         with naming(sample.label):
             found = watcher.run(sample.values)
+            found[0].update(runtime.run(sample.values, watcher.outputs) if runtime else {})
         for kept, new in zip((findings, computed), found, strict=True):
             kept |= {key: replace(f, sample=count, label=sample.label) for key, f in new.items() if key not in kept}
         count += 1
     discarded = [finding for key, finding in computed.items() if key not in findings]
+    more, failure = (runtime.notes, runtime.failure) if runtime else ({}, "")
     return Numerics(
-        list(findings.values()), watcher.checked, narrow.name if narrow else None, count, discarded, list(notes)
+        list(findings.values()),
+        watcher.checked,
+        narrow.name if narrow else None,
+        count,
+        discarded,
+        [*notes, *more],
+        failure,
     )

@@ -40,6 +40,7 @@ class Numerics(Report):
     """`findings` are in the order in which they showed. `checked` counts the float tensors of all `samples`.
 
     `discarded` are the places that computed a NaN or an Inf which never reached an output or the state.
+    `failure` says why the runtime that was asked for did not run the file.
     """
 
     findings: list[Finding]
@@ -48,6 +49,7 @@ class Numerics(Report):
     samples: int = 1
     discarded: Sequence[Finding] = ()
     notes: Sequence[str] = ()
+    failure: str = ""
 
     @property
     def first(self) -> Finding | None:
@@ -55,10 +57,12 @@ class Numerics(Report):
 
     @property
     def ok(self) -> bool:
-        return not self.findings
+        return not self.findings and not self.failure
 
     def blocks(self) -> Iterator[Block]:
-        yield from self._findings(self.findings[0]) if self.findings else self._all_clear()
+        if self.failure:
+            yield Verdict(self.failure, ok=False)
+        yield from self._findings(self.findings[0]) if self.findings else self._all_clear() if self.ok else ()
         if notes := [*self._discarded(), *self.notes]:
             yield from [""] * bool(self.findings) + notes
         if self.ok and not self.dtype:

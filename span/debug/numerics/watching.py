@@ -25,7 +25,10 @@ _NOUNS: dict[Trouble, str] = {"nan": "NaN", "inf": "Inf"}
 
 
 class Watcher:
-    """Runs a module on one sample after another. `checked` counts the float tensors that it made."""
+    """Runs a module on one sample after another. `checked` counts the float tensors that it made.
+
+    `outputs` are those of the last sample.
+    """
 
     def __init__(self, mod: Module, narrow: NarrowFloat | None) -> None:
         self._mod = mod
@@ -34,6 +37,7 @@ class Watcher:
         self._constants: dict[Expr, Range | None] = {}
         self._order = itertools.count()
         self.checked = 0
+        self.outputs: dict[str, Value] = {}
         self._reset()
 
     def run(self, inputs: Mapping[str, Value]) -> tuple[dict[Hashable, Finding], dict[Hashable, Finding]]:
@@ -50,6 +54,8 @@ class Watcher:
                 if isinstance(expr, Constant) or (not self._taints.is_tainted(value) and _has_non_finite(value)):
                     self._check_whole(expr, value, "the output")
             self._reach(result)
+        results = result if isinstance(result, tuple) else [result]
+        self.outputs = dict(zip(self._mod.outputs, results, strict=False))
         reached = sorted(self._reached.values(), key=lambda taint: taint.order)
         return {taint.key: taint.finding for taint in reached}, self._computed
 

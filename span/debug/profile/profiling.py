@@ -23,6 +23,7 @@ from span.ir.types import TensorType
 from span.ir.values import Value, as_value
 from span.ir.visit import walk
 from span.module import Module, require_module
+from span.runtimes.table import On, runtime_name
 
 Grouping: TypeAlias = Literal["node", "module", "line", "op"]
 
@@ -83,7 +84,7 @@ def profile(
     *,
     runs: int = 3,
     seed: int = 0,
-    on: str | None = None,
+    on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
 ) -> Profile:
     """Time a module's kernels on `target`, or its own file's `on` a runtime, and add them up by source node.
@@ -111,7 +112,11 @@ def profile(
         if node in seconds or node in flops
     ]
     return Profile(
-        _slowest_first(rows), math.fsum(kernel.seconds for kernel in kernels), on or target, kernels, recording.notes
+        _slowest_first(rows),
+        math.fsum(kernel.seconds for kernel in kernels),
+        runtime_name(on or target),
+        kernels,
+        recording.notes,
     )
 
 

@@ -13,7 +13,7 @@ from span.ir.spans import Origin
 from span.ir.values import Value
 from span.module import Module
 from span.runtimes.failures import reported
-from span.runtimes.table import start_session
+from span.runtimes.table import On, runtime_name, start_session
 
 
 class Timed(NamedTuple):
@@ -25,11 +25,11 @@ class Timed(NamedTuple):
     seconds: float
 
 
-def timing_session(mod: Module, target: str, device: str, on: str | None, options: Mapping[str, Any]) -> Session:
+def timing_session(mod: Module, target: str, device: str, on: On | None, options: Mapping[str, Any]) -> Session:
     if on is not None:
         if (target, device) != ("numpy", "cpu"):
             raise UsageError("a target runs the module and a runtime runs its file, so give only one of the two")
-        return reported(on, lambda: start_session(on, source_of(mod), options, timed=True))
+        return reported(runtime_name(on), lambda: start_session(on, source_of(mod), options, timed=True))
     if options:
         raise UsageError("on_options are a runtime's, so they need on= or --on")
     timer = get_target(target, device).timer
