@@ -5,7 +5,7 @@ import onnx
 
 from tests.support.matching import sample
 from tests.support.onnx_models import parse, with_weights
-from tests.support.tflite_building import apply, build, constant, feed
+from tests.support.tflite_building import Tensor, apply, build, constant, feed
 
 IMAGE = {"x": sample(1, 8, 6, 6)}
 ROWS = {"x": sample(2, 6)}
@@ -23,9 +23,14 @@ def conv_file(folder):
 
 def dense_file(folder):
     x = feed(ROWS["x"], name="x")
-    hidden = apply("FULLY_CONNECTED", x, constant(sample(5, 6)), constant(sample(5)))
-    scores = apply("FULLY_CONNECTED", apply("LOGISTIC", hidden), constant(sample(4, 5)), constant(sample(4)))
-    (folder / "dense.tflite").write_bytes(build(apply("SOFTMAX", scores, beta=1.0)))
+
+    def result(name, width):
+        return {"out": Tensor("float32", shape=(2, width), name=name)}
+
+    hidden = apply("FULLY_CONNECTED", x, constant(sample(5, 6)), constant(sample(5)), **result("hidden", 5))
+    gates = apply("LOGISTIC", hidden, **result("gates", 5))
+    scores = apply("FULLY_CONNECTED", gates, constant(sample(4, 5)), constant(sample(4)), **result("scores", 4))
+    (folder / "dense.tflite").write_bytes(build(apply("SOFTMAX", scores, beta=1.0, **result("y", 4))))
     return folder / "dense.tflite"
 
 

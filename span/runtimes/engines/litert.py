@@ -36,6 +36,7 @@ class Engine:
         self._shapes: dict[int, tuple[int, ...]] = {}
         keys = list(interpreter.get_signature_list())
         key = signature or ("serving_default" if "serving_default" in keys else keys[0] if len(keys) == 1 else None)
+        self._signature = key
         runner = interpreter.get_signature_runner(key) if key else None
         keyed = [runner.get_input_details(), runner.get_output_details()] if runner else [{}, {}]
         # A signature may leave out tensors of its subgraph, and only the first subgraph can be run without one.
