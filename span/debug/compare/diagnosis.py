@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from span.debug.measures import errors, is_numeric, widened
+from span.debug.pairing.attribution import misread
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.layouts import Probe
 from span.debug.pairing.localization import is_reordering
 from span.debug.pairing.pairs import Divergence
 from span.debug.pairing.weights import spacing_of
 from span.debug.tracing.lockstep import Lockstep
-from span.debug.tracing.quantized_steps import read_encoding
 from span.debug.tracing.steps import Step
 from span.ir.dims import format_shape
 from span.ir.dtypes import Array
@@ -59,10 +59,8 @@ def cause(pairing: Pairing, found: Divergence, *, follower_first: bool) -> str:
 def _misread(pairing: Pairing, step: Step) -> Iterator[str]:
     """Integers that are written in one encoding and read in another."""
     for one in pairing.region(step, _LONGEST_SHOWN * 2):
-        written = one.operands[0].encoding if one.label == "dequantize" else None
-        read = read_encoding(one, pairing.follower.value) if written else None
-        if written and read and not written.same_as(read):
-            yield f"integers with {written} are read with {read}"
+        if encodings := misread(pairing, one):
+            yield "integers with {} are read with {}".format(*encodings)
 
 
 def _is_folded(suspects: Sequence[Step], others: Sequence[Step]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from span.debug.judge.noise import ROUNDOFF
 from span.debug.judge.padding import Padding
-from span.debug.measures import Errors, errors, is_numeric, ordinary, widened
+from span.debug.measures import Errors, errors, is_informative, is_numeric, ordinary, widened
 from span.debug.tracing.steps import Step
 from span.ir.dtypes import Array, kind
 from span.ir.values import Value
@@ -25,8 +25,9 @@ FRAMEWORK_SLACK = 1e-4
 _NORM_MARGIN = 1.5
 _PEAK_MARGIN = 3
 _MOST_DRAWS = 16
-# If the first draws are this many times too small, no later one will be enough.
+# If the first draw of more than a few elements is this many times too small, no later one will be enough.
 _HOPELESS = 8
+_FEW = 64
 # Rounding does not correlate with the signal, but for the extremes that a quantiser cuts off: under a third of a draw.
 _SHRINKAGE = 0.3
 
@@ -54,8 +55,10 @@ class Judge:
         found = errors(value, expected)
         if not self.accepts(found, value) and step.saturates and step.encoding:
             low, high = step.encoding.limits(value.shape)
-            value, expected = np.clip(value, low, high), np.clip(widened(expected), low, high)
-            found = errors(value, expected)
+            # Any two tensors agree once all their elements have saturated.
+            if is_informative(held := np.clip(value, low, high)):
+                value, expected = held, np.clip(widened(expected), low, high)
+                found = errors(value, expected)
         for keeps in () if self.accepts(found, value) else self._padding.readings(value.shape):
             if self.accepts(kept := errors(value[keeps], expected[keeps]), value):
                 return kept
@@ -86,9 +89,10 @@ class Judge:
                 continue
             noise, peak = max(noise, moved.noise), max(peak, moved.max_abs)
             gain, ratio = max(gain, abs(moved.gain)), max(ratio, moved.rms)
-            if self._is_within(found, value.size, noise, peak, max(_SHRINKAGE * ratio, _PEAK_MARGIN * gain)):
+            if self._is_within(found, value.size, noise, peak, max(_SHRINKAGE * ratio, 2 * gain)):
                 return True
-            if number >= 3 and found.noise > _HOPELESS * noise:
+            # The norm of many elements varies little from draw to draw.
+            if value.size > _FEW and noise and found.noise > noise * max(_HOPELESS / (number + 1), _NORM_MARGIN):
                 break
         return False
 

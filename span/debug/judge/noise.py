@@ -48,9 +48,10 @@ def perturbations(run: Lockstep, step: Step, roundings: Roundings) -> Iterator[V
 
 
 def perturbed_runs(run: Lockstep, steps: Sequence[Step], roundings: Roundings) -> Iterator[dict[Step, Value]]:
-    """Draws come in opposite pairs, so that a tie is sure to fall both ways. They end if one cannot be computed."""
+    """Errors of arithmetic come in opposite pairs, so that a tie is sure to fall both ways."""
     for number in range(1 << 16):
-        dither = _Dither(run, np.random.default_rng(number // 2), (-1) ** number, roundings)
+        seed, sign = (number, 1) if roundings is Roundings.STORED else (number // 2, (-1) ** number)
+        dither = _Dither(run, np.random.default_rng(seed), sign, roundings)
         try:
             yield replayed(steps, run.value, {}, dither.evaluate)
         except ExecutionError:

@@ -14,7 +14,7 @@ import numpy as np
 
 from span.debug.judge.layers import Judge
 from span.debug.judge.noise import Roundings, perturbations
-from span.debug.measures import EQUAL, INCOMPARABLE, is_numeric, norm, widened
+from span.debug.measures import EQUAL, INCOMPARABLE, is_informative, is_numeric, norm, widened
 from span.debug.pairing.layouts import Layout, Probe
 from span.debug.pairing.pairs import Pair
 from span.debug.pairing.reference import REACH, Reference, shared_provenance
@@ -29,6 +29,8 @@ Correspondence: TypeAlias = Mapping[int, tuple[int, Layout]]
 
 # No rounding moves a tensor by half of itself, and unrelated tensors are farther apart than that.
 _RELATED = 0.5
+# Tensors that agree to the slack, which is a share of their peak, have norms as near as this.
+_CLOSE = 2e-3
 # Of the candidates that a few elements cannot tell apart, this many are compared whole.
 _FINALISTS = 4
 
@@ -102,6 +104,11 @@ class Pairing:
         """The reference's steps from where the follower last met it before `step`."""
         return self.reference.onward(self.anchors(self.region(step, REACH)), self.is_paired)
 
+    def could_pair(self, step: Step, partner: Step) -> bool:
+        """Whether one could take the other's place: real numbers for real numbers, and whole ones for whole ones."""
+        comparable = step.is_comparable and partner.is_comparable and step.size == partner.size
+        return comparable and step.is_real == partner.is_real
+
     def expected(self, pair: Pair) -> Array:
         assert pair.layout is not None
         return pair.layout.apply(self.reference.value(pair.partner))
@@ -122,9 +129,11 @@ class Pairing:
             return True
         if roundings is Roundings.STORED and (not run.is_noisy(step) or pair.errors.rms > _RELATED):
             return False
+        if roundings is Roundings.STORED and len(run.region(step, REACH)) > REACH:
+            return False
         draws = (_saturated(step, step.real(draw)) for draw in perturbations(run, step, roundings))
-        value, expected, base = (_saturated(step, side) for side in (value, self.expected(pair), run.real(step)))
-        return self.judge.explains(value, expected, base, draws)
+        held, expected, base = (_saturated(step, side) for side in (value, self.expected(pair), run.real(step)))
+        return (held is value or is_informative(held)) and self.judge.explains(held, expected, base, draws)
 
     def impose(self, pair: Pair) -> Iterator[Step]:
         """Take a pair whose values disagree, and follow afresh each later step that this changes, yielding it."""
@@ -174,6 +183,8 @@ class Pairing:
         source = self.pairs.get(step.operands[0]) if step.rearranges else None
         ranked = self._ranked(step, held, source)
         for candidate in ranked[:_FINALISTS]:
+            if noisy and not step.encoding and candidate.error > 2 * ranked[0].error + self.judge.slack:
+                break
             if source and self._is_moved(candidate, source, step):
                 pair = Pair(step, candidate.partner, candidate.layout, source.errors if noisy else EQUAL)
             elif not self.agrees(pair := self.measured(step, value, candidate.partner, candidate.layout), value):
@@ -181,8 +192,16 @@ class Pairing:
             pair.informative = self.reference.is_informative(pair.partner)
             root = self.reference.root(pair.partner)
             rivals = (one for one in ranked if self.reference.root(one.partner) is not root)
-            return pair, not noisy or all(rival.error > 2 * candidate.error for rival in rivals)
+            return pair, not noisy or (
+                all(one.error > 2 * candidate.error for one in rivals) and not self._awaits_bias(step)
+            )
         return None, False
+
+    def _awaits_bias(self, step: Step) -> bool:
+        """A scale that was folded into a weight was folded into the bias too, so the two are judged together."""
+        weights = (self.follower.weights.get(operand) for operand in step.operands)
+        folded = any(weight is not None and weight.spread is not None for weight in weights)
+        return folded and all(user.is_affine and user.expr is step.expr for user in step.users)
 
     def _as_before(self, step: Step, value: Array) -> Pair | None:
         index, layout = self._earlier.get(step.index, (None, None))
@@ -210,10 +229,16 @@ class Pairing:
             partners, wanted = reference.members(source.partner), reference.norms[source.partner]
         else:
             wanted = norm(value)
-            roots = [member for root in reference.near(value.size, wanted) for member in reference.members(root)]
+            # Far from where the two last met, only a close match is more than chance.
+            near = (
+                one
+                for one in reference.near(value.size, wanted)
+                if abs(reference.norms[one] - wanted) <= _CLOSE * wanted
+            )
+            roots = [member for root in near for member in reference.members(root)]
             partners = [*self.onward(step), *reference.namesakes(step), *roots]
         loose = step.encoding is not None or self.follower.is_noisy(step) or self.judge.is_padded
-        margin = _RELATED if loose else 100 * self.judge.slack
+        margin = _RELATED if loose else max(_CLOSE, self.judge.slack * 4)
         fitting = [one for one in dict.fromkeys(partners) if one.is_comparable and one.size == value.size]
         if not step.encoding:
             fitting = [one for one in fitting if abs(reference.norms[one] - wanted) <= margin * wanted]
@@ -270,4 +295,4 @@ def _is_its_rounded_form(step: Step, value: Array, expected: Array) -> bool:
     assert step.encoding is not None
     gaps = np.abs(step.encoding.real(step.encoding.stored(value)) - widened(expected)) / step.encoding.step(value.shape)
     # A tie may fall the other way.
-    return bool(gaps.max() <= 1.01 and np.mean(gaps > 0.01) <= 0.01)
+    return bool(gaps.max() <= 1.01 and np.mean(gaps > 0.01) <= 0.01) and is_informative(expected)

@@ -28,7 +28,7 @@ def localized(pairing: Pairing, meeting: Pair) -> Divergence:
     """The divergence that `meeting` ends: the earliest pair that is wrong, and the suspects in each model."""
     pair = _earlier_pair(pairing, meeting) or _first_like_ops(pairing, meeting) or meeting
     if is_reordering(pairing, pair) and pair.layout is not None:
-        return Divergence(pair, _reorderers(pair.step), _reorderers(pair.partner))
+        return Divergence(pair, _reorderers(pairing, pair.step), _reorderers(pairing, pair.partner))
     follower, reference = pairing.follower.real, pairing.reference.value
     ours = _suspects(pairing, pair.step, follower, pair.partner, reference)
     return Divergence(pair, ours, _suspects(pairing, pair.partner, reference, pair.step, follower))
@@ -71,18 +71,25 @@ def _trials(pairing: Pairing, ours: Sequence[Step], theirs: Sequence[Step]) -> l
         return (1, -step.index, partner.index) if pairing.is_paired(step) else (0, step.index, partner.index)
 
     def is_worth_trying(step: Step, partner: Step) -> bool:
-        if not (step.is_comparable and partner.is_comparable and step.size == partner.size):
+        if not pairing.could_pair(step, partner):
             return False
         first_to_hold = pairing.reference.root(partner) is partner and not step.rearranges
         if _same_elements(pairing, step, partner):
             return step not in alike and partner not in alike and not _is_identical(pairing, step, partner)
-        return first_to_hold
+        # What an op of the reference made of a right value is what the follower may have failed to make of it.
+        return first_to_hold and (not pairing.is_paired(step) or _follows_from(pairing, partner, step))
 
     # A move that both models make with the very same result is not where an order went wrong.
     moves = ((step, partner) for step in ours for partner in theirs if step.moves and step.label == partner.label)
     alike = {one for both in moves if _is_identical(pairing, *both) for one in both}
 
     return sorted(((step, partner) for step in ours for partner in theirs if is_worth_trying(step, partner)), key=rank)
+
+
+def _follows_from(pairing: Pairing, partner: Step, paired: Step) -> bool:
+    return not pairing.is_paired(partner) and pairing.in_reference(paired) in pairing.anchors(
+        pairing.region(partner, REACH)
+    )
 
 
 def _is_identical(pairing: Pairing, step: Step, partner: Step) -> bool:
@@ -156,9 +163,32 @@ def _first_like_ops(pairing: Pairing, pair: Pair) -> Pair | None:
                 continue
             if step is pair.step:
                 return None
-            if step.size != partner.size or alike or lost:
+            if step.size != partner.size or alike or lost or _reduces_otherwise(pairing, step, partner):
                 return _nearest_pair(pairing, step, partner)
-    return _nearest_pair(pairing, ours[0], theirs[0]) if lost else None
+    return _nearest_pair(pairing, ours[0], theirs[0]) if lost else _other_reduction(pairing, ours)
+
+
+def _other_reduction(pairing: Pairing, ours: Sequence[Step]) -> Pair | None:
+    """A reduction along other axes than the reference's, whose own may have changed too little to be in the region."""
+    for step in (step for step in ours if step.label.startswith("reduce_")):
+        free = (one for one in pairing.onward(step) if one.label == step.label and not pairing.is_paired(one))
+        like = [one for one in free if _same_operands(pairing, step, one)]
+        if like and all(one.size != step.size for one in like):
+            return _nearest_pair(pairing, step, like[0])
+    return None
+
+
+def _reduces_otherwise(pairing: Pairing, step: Step, partner: Step) -> bool:
+    """Whether two reductions of one tensor, in one layout, run along different axes."""
+    ours, theirs = step.operation, partner.operation
+    if (
+        not isinstance(ours, Call)
+        or not isinstance(theirs, Call)
+        or "axes" not in ours.attrs
+        or step.size == step.sources[0].size
+    ):
+        return False
+    return ours.attrs["axes"] != theirs.attrs["axes"] and _is_identical(pairing, step.sources[0], partner.sources[0])
 
 
 def _nearest_pair(pairing: Pairing, step: Step, partner: Step) -> Pair:
@@ -183,12 +213,28 @@ def _computes(step: Step) -> bool:
     return bool(step.operands) and not step.rearranges and not step.converts
 
 
-def _reorderers(step: Step) -> list[Step]:
-    """A reshape keeps the order of the elements, so the step before it that changed the order comes first."""
-    source = step
-    while source.label in _RESHAPES or (source.converts and source.sources):
-        source = source.operands[0]
-    return [source, step] if source.moves and source is not step else [step]
+def _reorderers(pairing: Pairing, last: Step) -> list[Step]:
+    """The moves of one model that lead to a wrong order, the likeliest first.
+
+    A reshape keeps the order of the elements, and a move whose very result the other model has is right.
+    """
+    chain = [last]
+    while (
+        (chain[-1].rearranges or chain[-1].converts or chain[-1].is_affine) and chain[-1].sources and len(chain) < REACH
+    ):
+        chain.append(chain[-1].sources[0])
+    moves = [step for step in reversed(chain) if step.rearranges and step.label not in _RESHAPES]
+    doubtful = [step for step in moves if not _is_shared(pairing, step)]
+    return list(dict.fromkeys([*(doubtful or moves[-1:] * (last.label in _RESHAPES or last.converts)), last]))
+
+
+def _is_shared(pairing: Pairing, step: Step) -> bool:
+    """Whether the other model holds this step's value in the same shape and order, after the same kind of move."""
+    if (pair := pairing.pairs.get(step)) is not None:
+        others = [(step, one) for one in pairing.reference.members(pair.partner) if one.label == step.label]
+    else:
+        others = [(one, step) for one in pairing.claims(step) if one.label == step.label]
+    return any(_is_identical(pairing, *both) for both in others)
 
 
 def _suspects(
@@ -203,8 +249,10 @@ def _suspects(
         return [_producer(last)]
     region = pairing.region(last, REACH)
     computing = [step for step in reversed(region) if _computes(step) and step.size > 1]
-    if not computing or len(region) > REACH:
+    if len(region) > REACH:
         return [last]
+    if not computing:
+        return _reorderers(pairing, last) if any(step.rearranges for step in region) else [last]
     theirs = pairing.region(other, REACH)
     values = [
         other_value_of(one) for one in in_order({*theirs, *(x for one in theirs for x in one.sources)}) if one.size

@@ -27,6 +27,8 @@ class Reference:
         self.norms: dict[Step, float] = {}
         self._roots: dict[Step, Step] = {}
         self._members: dict[Step, list[Step]] = defaultdict(list)
+        self._computed: dict[tuple[object, ...], Step] = {}
+        self._repeats: dict[Step, list[Step]] = defaultdict(list)
         self._informative: dict[Step, bool] = {}
         self._by_size: dict[int, list[tuple[float, int]]] = defaultdict(list)
         self._by_node: dict[str, list[Step]] = defaultdict(list)
@@ -56,6 +58,7 @@ class Reference:
         """The anchors' own values, then the unpaired steps that follow from them, the nearest first."""
         roots = {self.root(anchor) for anchor in anchors}
         reached = sorted(roots, key=lambda root: -root.index)
+        reached += [repeat for root in reached for repeat in self._repeats.get(root, [])[:_NEIGHBOURS]]
         seen = set(reached)
         for step in reached:
             for user in step.users[:REACH]:
@@ -83,7 +86,12 @@ class Reference:
             self.norms[step], self._roots[step] = self.norms[source], self.root(source)
         else:
             self.norms[step] = norm(value := self.value(step))
-            self._roots[step] = next((self.root(one) for one in step.sources if self._holds(one, step, value)), step)
+            # Converters merge equal computations, so one that is repeated holds the same value as the first.
+            first = self._computed.setdefault((step.label, self.norms[step], *map(self.root, step.sources)), step)
+            earlier = [*step.sources, first] if first is not step and step.sources and not step.moves else step.sources
+            self._roots[step] = next((self.root(one) for one in earlier if self._holds(one, step, value)), step)
+            if first is not step and self._roots[step] is self.root(first):
+                self._repeats[self.root(first)].append(step)
         if len(members := self.members(step)) < REACH:
             members.append(step)
         if self.root(step) is step:

@@ -13,6 +13,7 @@ import numpy as np
 
 from span.debug.judge.noise import Roundings, perturbations
 from span.debug.measures import is_numeric
+from span.debug.pairing.attribution import blamed_on_writer, misread
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.layouts import Layout, Probe
 from span.debug.pairing.localization import localized
@@ -53,6 +54,9 @@ class Search:
         self._steps = pairing.follower.trace.steps
         self._effort = max(_EFFORT * len(self._steps), _LEAST_EFFORT)
         self._faulty: list[Step] = []
+        self._blamed: set[Step] = set()
+        # The steps that reach an output with no informative pair on the way.
+        self._open: set[Step] = set()
         self.complete = True
 
     def __iter__(self) -> Iterator[Divergence]:
@@ -62,7 +66,7 @@ class Search:
             if len(self._faulty) >= MOST_FAULTS or self._effort <= 0:
                 self.complete = False
                 break
-            if step in suspects and step.is_comparable and (pair := self._substitution(step)):
+            if pair := self._misread(step) or (step in suspects and step.is_comparable and self._substitution(step)):
                 yield from self._judged(pair)
                 suspects = self._suspects()
         explained = descendants(self._faulty)
@@ -74,23 +78,31 @@ class Search:
                 explained = descendants(self._faulty)
 
     def _suspects(self) -> set[Step]:
-        """A slight fault fades below the slack at once, so a pair whose error is near the slack confirms nothing."""
+        """A slight fault soon fades below the slack or the noise. So a pair with much error clears nothing."""
         pairs = self._pairing.pairs
-        reaching = {output.step for output in self._outputs}
-        suspects = set()
+        self._open = {output.step for output in self._outputs}
+        doubtful: set[Step] = set()
         for step in reversed(self._steps):
             pair = pairs.get(step)
-            if pair is None and step in reaching and step.varies:
-                suspects.add(step)
-            passes_on = step in reaching and not (pair and (pair.informative or pair.imposed))
-            if passes_on or (pair is not None and self._is_near_miss(pair)):
-                reaching.update(step.sources)
+            clears = pair is not None and (pair.informative or pair.imposed)
+            if step in self._open and not clears:
+                self._open.update(step.sources)
+            if (step in doubtful and not clears) or (pair is not None and self._is_near_miss(pair)):
+                doubtful.update(step.sources)
         self._effort -= len(self._steps) // REACH
-        return suspects
+        return {step for step in self._open | doubtful if step.varies and pairs.get(step) is None}
 
     def _is_near_miss(self, pair: Pair) -> bool:
-        slack = self._pairing.judge.slack
-        return not pair.imposed and slack / 8 < pair.errors.relative <= slack
+        return not pair.imposed and pair.errors.relative > self._pairing.judge.slack / 8
+
+    def _misread(self, step: Step) -> Pair | None:
+        """No converter changes a zero point between writing and reading, even where a softmax would undo the shift."""
+        pairing = self._pairing
+        encodings = None if pairing.is_paired(step) else misread(pairing, step)
+        source = pairing.pairs.get(step.operands[0]) if encodings else None
+        if not encodings or not source or np.array_equal(*(one.zero_point for one in encodings)):
+            return None
+        return pairing.measured(step, pairing.follower.real(step), source.partner, source.layout)
 
     def _substitution(self, step: Step) -> Pair | None:
         """The pair that does most for the steps after `step`, if any does."""
@@ -109,12 +121,11 @@ class Search:
     def _substitutes(self, step: Step, probe: Probe) -> Iterator[tuple[Step, Layout]]:
         pairing, reference = self._pairing, self._pairing.reference
         nearby = dict.fromkeys([*pairing.onward(step), *reference.namesakes(step)])
-        free = [one for one in nearby if one.is_comparable and one.size == step.size and self._is_free(one)]
+        free = [one for one in nearby if pairing.could_pair(step, one) and self._is_free(one)]
         free.sort(key=lambda partner: (-shared_provenance(partner, step), partner.label != step.label))
         # An op that should not be there at all is mended by its own operand's partner.
-        skipping = [
-            pairing.in_reference(one) for one in step.sources if pairing.is_paired(one) and one.size == step.size
-        ]
+        skipping = [pairing.in_reference(one) for one in step.sources if pairing.is_paired(one)]
+        skipping = [one for one in skipping if pairing.could_pair(step, one)]
         for partner in [*skipping, *free[:_SUBSTITUTES]] if step.converts else [*free[:_SUBSTITUTES], *skipping]:
             for layout in probe.plausible(reference.value(partner), _LAYOUTS):
                 yield partner, layout
@@ -129,42 +140,51 @@ class Search:
         return bool(claims) and not partner.moves and not partner.converts and partner not in partners
 
     def _gain(self, substitution: Pair) -> int:
-        """How many later values the substitution brings into agreement, or none if it spoils any."""
+        """How many later values the substitution brings into agreement.
+
+        None, if it spoils a pair, or if the difference washes out by itself, as a shift before a softmax does.
+        """
         pairing, trial = self._pairing, self._pairing.fork()
         gained = {pairing.reference.root(substitution.partner)}
-        idle = 0
+        idle, matters = 0, substitution.step in self._open
         for step in itertools.islice(trial.impose(substitution), 4 * REACH):
             self._effort -= 1
             before, after = pairing.pairs.get(step), trial.pairs.get(step)
-            if before is not None and self._confirms(before) and after is None:
-                return 0
-            if after is not None and after.informative and self._is_gain(before, after):
-                gained.add(root := pairing.reference.root(after.partner))
-                idle = 0 if root is after.partner else idle
+            if before is not None and self._confirms(before):
+                if after is None:
+                    return 0
+                if self._is_closer(before, after):
+                    gained.add(after.partner)
+                    matters = True
+            elif after is not None and after.informative and not pairing.is_paired(after.partner):
+                root = pairing.reference.root(after.partner)
+                idle = idle if root in gained else 0
+                gained.add(root)
             idle += not (step.moves or step.converts or after)
-            if idle > _PATIENCE or len(gained) > _DECISIVE:
+            if idle > _PATIENCE or (matters and len(gained) > _DECISIVE):
                 break
-        return len(gained) - 1
+        return len(gained) - 1 if matters else 0
 
     def _confirms(self, pair: Pair) -> bool:
         """Whether the pair speaks for the steps before it. One that repeats an earlier value, as x + 0 does, cannot."""
         first = all(step.index >= pair.step.index for step in self._pairing.claims(pair.partner))
         return pair.informative and first and not pair.imposed
 
-    def _is_gain(self, before: Pair | None, after: Pair) -> bool:
-        if before is None or self._pairing.reference.root(before.partner) is not self._pairing.reference.root(
-            after.partner
-        ):
-            return not self._pairing.is_paired(after.partner)
-        return self._is_near_miss(before) and before.errors.relative > 4 * after.errors.relative
+    def _is_closer(self, before: Pair, after: Pair) -> bool:
+        """Where rounded weights leave some error, a tenth less of it is more than a substitution could change by chance."""
+        share = 1 / 4 if before.errors.relative <= self._pairing.judge.slack else 0.9
+        return self._is_near_miss(before) and after.errors.rms < share * before.errors.rms
 
     def _judged(self, pair: Pair) -> Iterator[Divergence]:
         ends = [pair.step, pair.partner] if pair.layout is None and pair.step.size == pair.partner.size else []
         found = baked_size(self._pairing, ends, self._regrouped)
         if found or not self._is_rounding(pair):
-            found = found or localized(self._pairing, pair)
+            found = found or blamed_on_writer(self._pairing, localized(self._pairing, pair), self._blamed)
             self._faulty.append(found.pair.step)
-            yield found
+            # Each reader of wrongly written integers diverges, for the one fault.
+            if found.suspects[0] not in self._blamed:
+                self._blamed.add(found.suspects[0])
+                yield found
         self._effort -= sum(1 for _ in self._pairing.impose(pair))
 
     def _is_rounding(self, pair: Pair) -> bool:

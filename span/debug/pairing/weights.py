@@ -17,7 +17,7 @@ from span.debug.tracing.lockstep import Lockstep, Unrounded
 from span.debug.tracing.steps import Step, ancestors, replayed
 from span.debug.tracing.widening import float_spacing
 from span.ir.dtypes import FLOAT32, Array, DType, convert, is_float
-from span.ir.expr import Constant
+from span.ir.expr import Call, Constant
 
 # A smaller weight could be mistaken for another, and its rounding is allowed for as noise instead.
 _FEWEST_ELEMENTS = 16
@@ -45,7 +45,9 @@ class _Fit(NamedTuple):
 
 
 def rounded_weights(run: Lockstep, user: Step) -> list[Step]:
-    """The operands of a step that are rounded matrices, and have not been undone yet."""
+    """The rounded matrices of a layer that have not been undone yet. What is only added, as a mask is, stays."""
+    if not isinstance(user.operation, Call) or user.operation.op.elementwise:
+        return []
     weights = (one for one in user.operands if not one.varies and one not in run.weights and run.is_noisy(one))
     return [one for one in weights if one.size >= _FEWEST_ELEMENTS and sum(size > 1 for size in one.shape) > 1]
 
@@ -66,7 +68,7 @@ def unrounded(
     found = _undone(stored, spacing_of(run, weight), source, may_be_folded=_is_scaled(candidates[original], is_paired))
     if found is not None and found.spread is not None and (dtype := _narrow_float(weight)) is not None:
         # The factor that was folded in had been rounded to that float too.
-        return found._replace(spread=found.spread + 2 * float_spacing(np.ones((), FLOAT32), dtype))
+        return found._replace(spread=found.spread + 0.75 * float_spacing(np.ones((), FLOAT32), dtype))
     return found
 
 

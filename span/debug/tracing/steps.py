@@ -51,6 +51,7 @@ class Step:
     stored_as: DType | None = None
     shape: tuple[int, ...] = ()
     size: int = 0
+    is_real: bool = False
     users: list[Step] = field(default_factory=list)
     yields: list[Expr] = field(default_factory=list)
 

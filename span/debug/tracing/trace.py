@@ -17,6 +17,7 @@ from span.boundary.store import Store
 from span.debug.measures import is_numeric
 from span.debug.tracing.steps import Step
 from span.errors import ExecutionError, UsageError
+from span.ir.dtypes import kind
 from span.ir.expr import Call, Expr
 from span.ir.op import Kernel
 from span.ir.types import TupleType
@@ -118,5 +119,6 @@ class Trace:
         self.steps.append(step)
         step.shape = getattr(value, "shape", ())
         step.size = value.size if is_numeric(value) else 0
+        step.is_real = step.size > 0 and kind(value.dtype) in ("float", "complex")
         for operand in dict.fromkeys(step.operands):
             operand.users.append(step)

@@ -183,12 +183,11 @@ class ExactTracer(Tracer):
 def _stored_spacing(values: Array, dtype: DType) -> Array:
     """A converter may have worked a constant out in the narrow type itself, as when it folds a norm into a layer.
 
-    That rounds twice, and in a bias the terms may have been as large as its typical element.
+    Then a matrix has been rounded twice, and a vector's terms may have been as large as its typical element.
     """
-    sizes = np.abs(values)
-    if values.size > 1 and sum(size > 1 for size in values.shape) == 1:
-        sizes = np.maximum(sizes, np.median(sizes))
-    return 2 * float_spacing(sizes, dtype)
+    sizes, axes = np.abs(values), sum(size > 1 for size in values.shape)
+    spacing = float_spacing(np.maximum(sizes, np.median(sizes)) if axes == 1 else sizes, dtype)
+    return 2 * spacing if axes > 1 else spacing
 
 
 def _as_float32(value: Value) -> Value:

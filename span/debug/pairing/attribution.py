@@ -1,0 +1,113 @@
+"""Integers that are written in one encoding and read in another: which of the two nodes has it wrong."""
+
+import math
+from collections.abc import Container, Sequence
+
+import numpy as np
+
+from span.analysis.quantization import Encoding
+from span.debug.measures import errors, ordinary, widened
+from span.debug.pairing.by_values import Pairing
+from span.debug.pairing.pairs import Divergence, Pair
+from span.debug.pairing.reference import REACH
+from span.debug.tracing.quantized_steps import read_encoding
+from span.debug.tracing.steps import Step, replayed
+from span.ir.dtypes import Array
+
+# A range that was calibrated on some dozens of samples is a little wider than one more sample needs. Falling short of
+# that is common, and overshooting is not.
+_USUAL_FILL = 0.9
+_OVERSHOOT_WEIGHT = 3
+
+
+def misread(pairing: Pairing, step: Step) -> tuple[Encoding, Encoding] | None:
+    """The encodings in which a dequantise's operand was written and is read, if they differ."""
+    written = step.operands[0].encoding if step.label == "dequantize" and step.varies else None
+    read = read_encoding(step, pairing.follower.value) if written else None
+    return (written, read) if written and read and not written.same_as(read) else None
+
+
+def blamed_on_writer(pairing: Pairing, found: Divergence, blamed: Container[Step]) -> Divergence:
+    """The divergence with the node that wrote the integers first, if the evidence is against it or it was `blamed`."""
+    pair, region = found.pair, pairing.region(found.pair.step, REACH)
+    sources = dict.fromkeys(source for step in region for source in step.sources)
+    for code in sources if pair.layout is not None else ():
+        if (
+            not code.encoding
+            or not (own := pairing.pairs.get(code))
+            or not (read := _as_read(pairing, pair, region, code))
+        ):
+            continue
+        writer = code
+        while writer.sources and writer.sources[0].encoding and not writer.saturates:
+            writer = writer.sources[0]
+        if writer in blamed or _writer_is_wrong(pairing, pair, region, code, read):
+            partner = (pairing.pairs.get(writer) or own).partner
+            return Divergence(pair, [writer, *found.suspects], [partner, *found.reference_suspects])
+    return found
+
+
+def _as_read(pairing: Pairing, pair: Pair, region: Sequence[Step], code: Step) -> Encoding | None:
+    """The encoding in which the region must be reading `code`, if that alone accounts for the pair's error.
+
+    An integer operator spreads its operands' scales among other factors, so they are found from what it gives, which
+    is affine in its operand.
+    """
+    written, value = code.encoding, pairing.follower.value(code)
+    if written is None or not written.is_per_tensor:
+        return None
+    if stated := next((both for step in region if code in step.operands and (both := misread(pairing, step))), None):
+        return stated[1]
+
+    def result(stored: Array) -> Array:
+        return widened(pair.step.real(replayed(region, pairing.follower.value, {code: stored})[pair.step])).ravel()
+
+    steps, base = value - written.zero_point, result(value)
+    effects = np.stack([result(value + steps) - base, result(value + 1) - base], axis=1).astype(np.float64)
+    wanted = widened(pairing.expected(pair)).ravel() - base
+    if not (np.isfinite(effects).all() and np.isfinite(wanted).all()):
+        return None
+    (stretch, shift), *_ = np.linalg.lstsq(effects, wanted)
+    mended = result((value + stretch * steps + shift).astype(np.float32))
+    if stretch <= -1 or errors(mended, base + wanted).noise > pair.errors.noise / 10:
+        return None
+    return Encoding.of(written.scale / (1 + stretch), written.zero_point + shift, written.dtype)
+
+
+def _writer_is_wrong(pairing: Pairing, pair: Pair, region: Sequence[Step], code: Step, read: Encoding) -> bool:
+    """Other readers have a vote. So has a bias, which a reader's own wrong scale would spoil too. Then the data has."""
+    assert code.encoding is not None
+    others = [user for user in code.users if user.varies and user not in region and user.size == code.size]
+    if others:
+        return not any(_reads_rightly(pairing, user) for user in others)
+    scales_differ = not math.isclose(read.scale.item(), code.encoding.scale.item(), rel_tol=0.01)
+    has_bias = any(step.label == "add" and step.code and len(step.sources) == 1 for step in region)
+    if scales_differ and has_bias and abs(pair.errors.gain) < 0.999 * pair.errors.rms:
+        return True
+    real = pairing.follower.real(code)
+    return _misfit(real, code.encoding) > _misfit(real, read)
+
+
+def _reads_rightly(pairing: Pairing, reader: Step) -> bool:
+    """Whether the first comparable value from this reader on is paired."""
+    step = reader
+    for _ in range(REACH):
+        if pairing.pairs.get(step) and not (step.code and not step.saturates):
+            return True
+        if step.saturates or (step.is_result and not step.code) or not step.users:
+            return False
+        step = step.users[0]
+    return False
+
+
+def _misfit(real: Array, encoding: Encoding) -> float:
+    """How unlike a calibrated range for these values the encoding's is."""
+    values = real[ordinary(real)]
+    low, high = (float(limit.item()) for limit in encoding.limits(()))
+    fills = [
+        extreme / limit
+        for extreme, limit in ((values.min(initial=0), low), (values.max(initial=0), high))
+        if limit * extreme > 0
+    ]
+    gaps = [math.log(fill / _USUAL_FILL) for fill in fills]
+    return sum(gap * _OVERSHOOT_WEIGHT if gap > 0 else -gap for gap in gaps)
