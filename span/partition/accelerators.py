@@ -1,6 +1,8 @@
 """The table of accelerators, and `partition_for`."""
 
 import os
+from functools import partial
+from typing import Any
 
 from span.boundary.format import Source
 from span.errors import UsageError
@@ -13,9 +15,20 @@ from span.partition.rules import Accelerator
 from span.partition.tensorrt.permissive import PERMISSIVE
 from span.support.tables import Table
 
+_ETHOS = ("ethos-u55", "ethos-u65", "ethos-u85")
+
 
 def _built_in() -> dict[str, Accelerator | Tool]:
-    return {"tensorrt": PERMISSIVE}
+    from span.partition.tools import litert_gpu, micro, openvino, vela, xnnpack
+
+    return {
+        "tensorrt": PERMISSIVE,
+        "xnnpack": Tool(xnnpack.ask, ["tflite"]),
+        "litert-gpu": Tool(litert_gpu.ask, ["tflite"]),
+        "tflite-micro": Tool(micro.ask, ["tflite"]),
+        **{name: Tool(partial(vela.ask, configuration=f"{name}-256"), ["tflite"]) for name in _ETHOS},
+        "openvino": Tool(openvino.ask, ["onnx", "tflite"]),
+    }
 
 
 ACCELERATORS = Table("accelerator", _built_in)
@@ -47,10 +60,14 @@ def partition_for(mod: Module | str | os.PathLike[str], accelerator: Accelerator
 
 
 def _module(model: Module | str | os.PathLike[str]) -> Module:
-    """An operator that has no converter is still one that an accelerator takes or refuses."""
     if isinstance(model, Module):
         return model
-    return load(model, unsupported="opaque") if "unsupported" in (detect_format(model).options or ()) else load(model)
+    return load(model, **lenient_options(model))
+
+
+def lenient_options(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """An operator that has no converter is still one that an accelerator takes or refuses."""
+    return {"unsupported": "opaque"} if "unsupported" in (detect_format(path).options or ()) else {}
 
 
 def _check_source(source: Source, name: str, tool: Tool) -> None:

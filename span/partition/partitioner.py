@@ -8,7 +8,7 @@ from span.analysis.costs import estimated_cost
 from span.analysis.nodes import all_origins, results_by_node
 from span.boundary.format import Source
 from span.data.sizes import choose_sizes
-from span.ir.expr import Call, Constant, Control, Expr, Function, TupleGetItem
+from span.ir.expr import Call, Constant, Control, Expr, Function, TupleGetItem, While
 from span.ir.spans import Origin, as_span
 from span.ir.visit import local_exprs
 from span.module import Module
@@ -54,7 +54,15 @@ def partition_by_answer(source: Source, answer: Answer, name: str) -> Partition:
         span = expr.span.named(node) if expr and expr.span else as_span(origin)
         handovers = sum(part.handovers for part in parts[node]) if handovers is None else handovers
         rejected.append(Rejection(expr, reason, sum(part.flops for part in parts[node]), handovers, span))
-    return replace(partition, rejected=rejected, notes=answer.notes, details=answer.details)
+    return replace(partition, rejected=rejected, notes=[*_uncounted(mod), *answer.notes], details=answer.details)
+
+
+def _uncounted(mod: Module) -> Iterator[str]:
+    """What the shares leave out."""
+    if any(isinstance(expr, While) for expr in mod.exprs()):
+        yield "A loop's body, or a recurrent layer's step, may count only once, so its share is understated."
+    if any(isinstance(expr, Call) and expr.op.name == "opaque" for expr in mod.exprs()):
+        yield "Operators that Modelspan has no converter for count no FLOPs."
 
 
 def _node_name(expr: Expr | None) -> str:

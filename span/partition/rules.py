@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from span.errors import UsageError
 from span.ir.dtypes import dtype_name
@@ -12,6 +12,8 @@ from span.ir.types import TensorType, TupleType
 
 # Gives the reason why a call is refused, or None. Calls are grouped by it, so it should not name the call.
 Rule: TypeAlias = Callable[[Call], str | None]
+_Judged = TypeVar("_Judged")
+_Rule = TypeVar("_Rule")
 
 _ARITHMETIC = frozenset(
     """
@@ -22,14 +24,14 @@ _ARITHMETIC = frozenset(
 )
 
 
-def require(condition: Callable[[Call], object], reason: str) -> Rule:
+def require(condition: Callable[[_Judged], object], reason: str) -> Callable[[_Judged], str | None]:
     """A rule that refuses, for `reason`, the calls that do not meet `condition`."""
     return lambda call: None if condition(call) else reason
 
 
-def table(*rows: tuple[str, *tuple[Rule, ...]]) -> dict[str, list[Rule]]:
+def table(*rows: tuple[str, *tuple[_Rule, ...]]) -> dict[str, list[_Rule]]:
     """Each row is some ops' names, then their rules. An op gets the rules of every row that names it."""
-    rules_of: dict[str, list[Rule]] = {}
+    rules_of: dict[str, list[_Rule]] = {}
     for names, *rules in rows:
         for name in names.split():
             rules_of.setdefault(name, []).extend(rules)

@@ -14,7 +14,7 @@ from span.cli.options import Importing, importer_options, model_argument
 from span.cli.output import echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
 from span.errors import UsageError, counted
-from span.partition.accelerators import ACCELERATORS, partition_for
+from span.partition.accelerators import ACCELERATORS, lenient_options, partition_for
 from span.partition.report import MOST_SHOWN, Partition, Rejection, calls_of
 from span.support.quoting import printable
 
@@ -60,6 +60,7 @@ def command(
     """Show which parts of a model an accelerator can run, and why it cannot run the rest."""
     if accelerator is not None:
         _check_choice(accelerator)
+        importing = Importing(lenient_options(model) | importing.keywords)
     mod = importing.load(model)
     with progress("partitioning"):
         partition = span.partition_for_tensorrt(mod, rules) if accelerator is None else partition_for(mod, accelerator)

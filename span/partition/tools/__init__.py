@@ -1,0 +1,1 @@
+"""Asking an accelerator's own compiler or runtime what it refuses."""

@@ -1,0 +1,1 @@
+"""Programs that run in a child process and write their answer as JSON. They import nothing of Modelspan."""
