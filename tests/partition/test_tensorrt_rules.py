@@ -7,13 +7,15 @@ import span
 from span import ops, var
 from span.data.generation import complete_inputs
 from span.ops.control import check, opaque
+from span.ops.fourier import rfft
+from span.partition import partition_for
 from span.partition.tensorrt import RULE_SETS
 from tests.support.matching import assert_matches, sample
 
-# The operators of TensorRT 10.15's ONNX parser that a region may export to.
+# The operators of TensorRT's ONNX parser that a region may export to.
 PARSED = """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Cast Ceil Clip
-    Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum DequantizeLinear Div Einsum Elu Equal Erf Exp
+    Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum DFT DequantizeLinear Div Einsum Elu Equal Erf Exp
     Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool Greater GreaterOrEqual GRU
     GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu
     Less LessOrEqual Log LogSoftmax LSTM MatMul Max MaxPool Min Mod Mul Neg NonMaxSuppression NonZero Not Or Pad Pow
@@ -119,6 +121,8 @@ CONSERVATIVE = [
     (pad(), pad(value=given()), "pad's value"),
     (pad(value=None), pad(value=None, mode="reflect"), "mode must be constant"),
     (pad(before=[0, 1, 0, 0]), pad(before=[1, 0, 0, 0]), "a pad must leave"),
+    (ops.max_pool(x(1, 2, 5, 5, 5), window=2), ops.max_pool(x(1, 2, 5), window=2), "2 or 3 spatial"),
+    (resize(mode="nearest"), resize(mode="cubic"), "cannot be cubic"),
 ]
 PERMISSIVE = [
     (ops.relu(x(*[2] * 8)), ops.relu(x(*[2] * 9)), "at most 8 dimensions"),
@@ -129,10 +133,8 @@ PERMISSIVE = [
     (ops.cast(x(dtype="uint8"), "float32"), ops.cast(x(), "uint8"), "does not compute on uint8"),
     (ops.conv(x(1, 2, 5, 5, 5), given(3, 2, 2, 2, 2)), ops.conv(x(1, 2, *[3] * 4), w(1, 2, *[2] * 4)), "at most 3"),
     (ops.conv(x(1, 4, "h", "w"), w(5, 4, 3, 3)), ops.conv(x(1, "c", 7, 9), w(5, 4, 3, 3)), "channels must be static"),
-    (ops.max_pool(x(1, 2, 5, 5, 5), window=2), ops.max_pool(x(1, 2, 5), window=2), "2 or 3 spatial"),
     (ops.avg_pool(x(), window=2, strides=2), ops.avg_pool(x(), window=2, dilations=2), "cannot be dilated"),
     (ops.max_pool(x(1, 1, 9, 316), window=(9, 316)), ops.max_pool(x(1, 1, 317, 317), window=317), "100,000"),
-    (resize(mode="nearest"), resize(mode="cubic"), "cannot be cubic"),
     (resize(sizes=[3, 4]), resize(sizes=[3, 4], antialias=True), "antialias"),
     (resize(coordinates="align_corners"), resize(coordinates="half_pixel_symmetric"), "half_pixel_symmetric"),
     (quantize(), quantize(zero=3), "zero points of 0"),
@@ -140,7 +142,8 @@ PERMISSIVE = [
     (quantize(scale=w(2)), quantize(scale=given()), "scales must be constant"),
     (attention(2, 3, 5, 4), attention(3, 5, 4), "(batch, heads, length, features)"),
     (first(ops.top_k(x(4000), 3839)), first(ops.top_k(x(4000), 3840)), "constant k below 3840"),
-    (scatter("replace"), scatter("add"), "can only replace"),
+    (scatter("add"), ops.bitwise_not(x(dtype="int32")), "no layer for bitwise_not"),
+    (ops.real(rfft(x())), ops.fft(x(dtype="complex128"), axis=1), "does not compute on complex128"),
     (ops.abs(x()), check(given(dtype="bool"), message="no"), "run-time check"),
     (ops.sin(x()), opaque(x(), op_type="Warp", type=x().type), "no converter"),
     (ops.cumsum(x(), axis=0), ops.cumprod(x(), axis=0), "TensorRT has no layer for cumprod"),
@@ -212,6 +215,23 @@ def test_recurrent_layers_need_the_permissive_rules():
     assert span.partition_for_tensorrt(mod).rejected[0].reason == "only the permissive rules offload lstm"
     [region] = span.partition_for_tensorrt(mod, "permissive").regions
     assert_exports_to_what_tensorrt_parses(span.Module(region))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ops.max_pool(x(1, 2, 5), window=2),
+        resize(mode="cubic"),
+        scatter("add"),
+        ops.clip(x(dtype="int32"), 0, 6),
+        ops.gather(w(30, 8), given(2, 5, dtype="int64"), axis=0),
+    ],
+    ids=lambda call: call.label,
+)
+def test_a_current_tensorrt_takes_what_the_default_rules_refuse(call):
+    assert partition_for(module_around(call), "tensorrt").rejected == []
+    default = span.partition_for_tensorrt(module_around(call))
+    assert len(default.rejected) == 1 and "--for tensorrt" in str(default)
 
 
 def test_unknown_rules():

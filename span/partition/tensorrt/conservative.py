@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from span.ir.dtypes import is_integer
 from span.ir.expr import Call, Constant
 from span.partition.rules import Accelerator, Rule, other_dtype, require, table, tensor_types
-from span.partition.tensorrt.permissive import FLOAT_FUNCTIONS, NUMBER_FUNCTIONS, PERMISSIVE
+from span.partition.tensorrt.permissive import FLOAT_FUNCTIONS, PERMISSIVE
 
 
 def _no_shape_arithmetic(call: Call) -> str | None:
@@ -87,7 +87,8 @@ def _unlisted(call: Call) -> str:
 
 
 _FURTHER_LIMITS = table(
-    (f"{FLOAT_FUNCTIONS} {NUMBER_FUNCTIONS} power cast attention",),
+    (f"{FLOAT_FUNCTIONS} power cast attention",),
+    ("abs negative sign relu add subtract multiply divide maximum minimum",),
     ("conv conv_transpose", _constant("a convolution's weights and bias")),
     ("linear", _constant("a dense layer's weights and bias")),
     (
@@ -118,8 +119,13 @@ _FURTHER_LIMITS = table(
         "group_norm",
         require(lambda call: 3 <= call.rank <= 5, "group_norm takes 1 to 3 spatial dimensions; reshape first"),
     ),
+    (
+        "max_pool avg_pool",
+        require(lambda call: call.rank >= 4, "pooling takes 2 or 3 spatial dimensions; add one of size 1"),
+    ),
     ("max_pool avg_pool", require(_pads_fit, "a pool's padding must be from 0 to below its window; pad separately")),
     ("avg_pool", require(_plain_average, "an average cannot have a divisor, or count uneven padding; pad separately")),
+    ("resize", require(lambda call: call.attrs["mode"] != "cubic", "resizing cannot be cubic; use nearest or linear")),
     ("reshape broadcast_to tile resize", _constant("the target sizes")),
     (
         "reshape squeeze expand_dims broadcast_to tile",

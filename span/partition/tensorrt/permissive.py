@@ -1,4 +1,4 @@
-"""The rules that follow the operator list of TensorRT 10.15's ONNX parser."""
+"""What a current TensorRT takes: its ONNX parser's list of operators, and what the parser's source takes besides."""
 
 import math
 
@@ -9,25 +9,28 @@ from span.partition.rules import Accelerator, Rule, other_dtype, require, table,
 
 FLOAT_FUNCTIONS = """
     exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf floor ceil round
-    sigmoid silu softplus hard_sigmoid hard_swish leaky_relu prelu elu gelu clip
+    sigmoid silu softplus hard_sigmoid hard_swish leaky_relu prelu elu gelu
 """
-NUMBER_FUNCTIONS = "abs negative sign relu add subtract multiply divide maximum minimum"
 
 _FLOATS = ("float32", "float16", "bfloat16")
 _NUMBERS = (*_FLOATS, "int32", "int64")
 _VALUES = (*_NUMBERS, "bool")
+# A complex tensor exports as two of floats.
+_COMPLEX = "complex64"
 _MOST_DIMENSIONS = 8
 _LARGEST_WINDOW = 100_000
 _LARGEST_K = 3840
 
 
-def _takes(*dtypes: str) -> Rule:
+def _takes(*dtypes: str, complex_too: bool = False) -> Rule:
     """The rule for the dtype of an op's data, which is its first operand unless that is a condition or a shape."""
 
     def rule(call: Call) -> str | None:
         other = other_dtype(
             [call if call.op.name in ("where", "random_uniform", "random_normal") else call.args[0]], dtypes
         )
+        if complex_too and other == _COMPLEX:
+            return None
         if other in _VALUES:
             return f"{call.op.name} takes {', '.join(dtypes)}, not {other}; cast its operands"
         return other and _not_computed(other)
@@ -68,10 +71,19 @@ _OPS = table(
     ("softmax log_softmax batch_norm layer_norm rms_norm group_norm variance cumsum", _takes(*_FLOATS)),
     # On integers, these export as loops and running totals, to keep every bit.
     ("power reduce_sum reduce_prod reduce_mean", _takes(*_FLOATS)),
-    (f"{NUMBER_FUNCTIONS} reduce_max reduce_min floor_divide mod fmod argmax argmin top_k", _takes(*_NUMBERS)),
-    ("equal not_equal less less_equal greater greater_equal pad iota scatter_elements scatter_nd", _takes(*_NUMBERS)),
-    ("logical_not logical_and logical_or where shape_of dim gather gather_elements gather_nd", _takes(*_VALUES)),
-    ("reshape squeeze expand_dims transpose concat stack split slice broadcast_to tile", _takes(*_VALUES)),
+    ("abs negative add subtract multiply divide pad", _takes(*_NUMBERS, complex_too=True)),
+    (
+        "sign relu maximum minimum clip reduce_max reduce_min floor_divide mod fmod argmax argmin top_k",
+        _takes(*_NUMBERS),
+    ),
+    ("equal not_equal less less_equal greater greater_equal iota scatter_elements scatter_nd", _takes(*_NUMBERS)),
+    ("logical_not logical_and logical_or where gather_elements gather_nd", _takes(*_VALUES)),
+    ("shape_of dim gather", _takes(*_VALUES, complex_too=True)),
+    (
+        "reshape squeeze expand_dims transpose concat stack split slice broadcast_to tile",
+        _takes(*_VALUES, complex_too=True),
+    ),
+    ("make_complex real imag fft", _takes("float32", complex_too=True)),
     ("nonzero non_max_suppression", _takes("float32", "float16")),
     (
         "cast",
@@ -85,7 +97,6 @@ _OPS = table(
     ("conv conv_transpose", require(_static_channels, "a convolution's channels must be static; fix them with shape=")),
     (
         "max_pool avg_pool",
-        require(lambda call: call.rank >= 4, "pooling takes 2 or 3 spatial dimensions; add one of size 1"),
         require(lambda call: max(call.attrs["dilations"]) == 1, "pooling cannot be dilated; slice the input instead"),
         require(
             lambda call: math.prod(call.attrs["window"]) < _LARGEST_WINDOW,
@@ -94,7 +105,6 @@ _OPS = table(
     ),
     (
         "resize",
-        require(lambda call: call.attrs["mode"] != "cubic", "resizing cannot be cubic; use nearest or linear"),
         require(
             lambda call: not call.attrs["antialias"] and not call.attrs["exclude_outside"],
             "resizing cannot antialias, or exclude what is outside; turn that off",
@@ -124,13 +134,6 @@ _OPS = table(
         require(
             lambda call: isinstance(k := call.args[1], Constant) and k.data < _LARGEST_K,
             f"top_k needs a constant k below {_LARGEST_K}; keep fewer candidates",
-        ),
-    ),
-    (
-        "scatter_elements scatter_nd",
-        require(
-            lambda call: call.attrs["combine"] == "replace",
-            "a scatter can only replace elements; gather, combine, then scatter",
         ),
     ),
 )
