@@ -12,7 +12,6 @@ from span.ir.types import TensorType, TupleType
 
 # Gives the reason why a call is refused, or None. Calls are grouped by it, so it should not name the call.
 Rule: TypeAlias = Callable[[Call], str | None]
-_Judged = TypeVar("_Judged")
 _Rule = TypeVar("_Rule")
 
 _ARITHMETIC = frozenset(
@@ -24,7 +23,7 @@ _ARITHMETIC = frozenset(
 )
 
 
-def require(condition: Callable[[_Judged], object], reason: str) -> Callable[[_Judged], str | None]:
+def require(condition: Callable[[Call], object], reason: str) -> Rule:
     """A rule that refuses, for `reason`, the calls that do not meet `condition`."""
     return lambda call: None if condition(call) else reason
 

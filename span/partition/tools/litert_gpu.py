@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from span.boundary.format import Source
 from span.partition.answers import Answer
-from span.partition.rules import require, table
+from span.partition.rules import table
 from span.partition.tools.tflite_file import Operator, Tensor, TFLiteFile, model_content
 
 _Rule: TypeAlias = Callable[[Operator], str | None]
@@ -54,9 +54,13 @@ def _widened_weights(operators: list[Operator]) -> dict[Tensor, Tensor]:
     return weights
 
 
+def _require(condition: Callable[[Operator], object], reason: str) -> _Rule:
+    return lambda operator: None if condition(operator) else reason
+
+
 def _computed(least: int, most: int, reason: str) -> _Rule:
     """The rule for how many operands are computed at run time."""
-    return require(lambda op: least <= sum(not tensor.is_constant for tensor in op.inputs) <= most, reason)
+    return _require(lambda op: least <= sum(not tensor.is_constant for tensor in op.inputs) <= most, reason)
 
 
 def _broadcasts(op: Operator) -> bool:
@@ -116,7 +120,7 @@ _OPS: dict[str, list[_Rule]] = table(
         f"{_WITH_AXES} {_WITH_SIZES} {_PADS}",
         _computed(1, 1, "the data must be computed, and shapes, axes and widths constant; convert with static shapes"),
     ),
-    (f"{_WITH_AXES} CUMSUM", require(lambda op: op.inputs[1].type == "INT32", "axes must be int32")),
+    (f"{_WITH_AXES} CUMSUM", _require(lambda op: op.inputs[1].type == "INT32", "axes must be int32")),
     (
         "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED",
         _computed(0, 2, "at most two operands may be computed; make the bias constant"),
@@ -125,51 +129,51 @@ _OPS: dict[str, list[_Rule]] = table(
     ("STABLEHLO_CLAMP", _computed(3, 3, "a clamp's data and bounds must all be computed")),
     (
         "CONV_2D DEPTHWISE_CONV_2D AVERAGE_POOL_2D MAX_POOL_2D MUL DIV SUB",
-        require(lambda op: op.option("fusedActivationFunction") != _SIGN_BIT, "SIGN_BIT cannot be fused"),
+        _require(lambda op: op.option("fusedActivationFunction") != _SIGN_BIT, "SIGN_BIT cannot be fused"),
     ),
-    ("ADD MUL", require(_broadcasts, "operands of these two ranks do not broadcast; reshape them to one rank")),
-    ("ADD_N", require(lambda op: len(op.inputs) == 2, "ADD_N takes two operands only; add them in pairs")),
-    ("CAST", require(_casts, "a cast must be between float32 and int32, or between bool and a float")),
+    ("ADD MUL", _require(_broadcasts, "operands of these two ranks do not broadcast; reshape them to one rank")),
+    ("ADD_N", _require(lambda op: len(op.inputs) == 2, "ADD_N takes two operands only; add them in pairs")),
+    ("CAST", _require(_casts, "a cast must be between float32 and int32, or between bool and a float")),
     (
         "CUMSUM",
-        require(
+        _require(
             lambda op: op.inputs[0].type in _FLOATS and op.inputs[1].is_constant, "CUMSUM needs floats and a fixed axis"
         ),
     ),
-    ("DEPTHWISE_CONV_2D", require(_multiplies_depth, "the depth multiplier must agree with the channels")),
-    ("DEPTH_TO_SPACE SPACE_TO_DEPTH", require(lambda op: op.option("blockSize") > 1, "a block must be larger than 1")),
-    ("DEQUANTIZE", require(lambda op: op.inputs[0].type != "INT16", "int16 cannot be dequantised")),
+    ("DEPTHWISE_CONV_2D", _require(_multiplies_depth, "the depth multiplier must agree with the channels")),
+    ("DEPTH_TO_SPACE SPACE_TO_DEPTH", _require(lambda op: op.option("blockSize") > 1, "a block must be larger than 1")),
+    ("DEQUANTIZE", _require(lambda op: op.inputs[0].type != "INT16", "int16 cannot be dequantised")),
     (
         "DYNAMIC_UPDATE_SLICE",
-        require(lambda op: op.inputs[2].type == "INT32", "an update's start must be int32"),
+        _require(lambda op: op.inputs[2].type == "INT32", "an update's start must be int32"),
     ),
     (
         "EMBEDDING_LOOKUP",
-        require(lambda op: op.inputs[1].type in ("FLOAT32", "INT8", "INT4"), "a table must be float32, int8 or int4"),
+        _require(lambda op: op.inputs[1].type in ("FLOAT32", "INT8", "INT4"), "a table must be float32, int8 or int4"),
     ),
-    ("FULLY_CONNECTED", require(lambda op: not op.option("weightsFormat"), "weights cannot be shuffled")),
+    ("FULLY_CONNECTED", _require(lambda op: not op.option("weightsFormat"), "weights cannot be shuffled")),
     (
         "GATHER",
-        require(
+        _require(
             lambda op: op.inputs[1].type == "INT32" and len(op.inputs[1].shape) == 1,
             "a gather's indices must be an int32 vector; cast and flatten them",
         ),
     ),
-    ("LSTM", require(_plain_lstm, "an LSTM must use tanh, and a basic one cannot clip")),
-    ("MIRROR_PAD", require(lambda op: not op.option("mode"), "a mirror pad must reflect, not be symmetric")),
-    ("ONE_HOT", require(_one_hot, "ONE_HOT takes a row of int32 indices, constant floats, and the last axis")),
+    ("LSTM", _require(_plain_lstm, "an LSTM must use tanh, and a basic one cannot clip")),
+    ("MIRROR_PAD", _require(lambda op: not op.option("mode"), "a mirror pad must reflect, not be symmetric")),
+    ("ONE_HOT", _require(_one_hot, "ONE_HOT takes a row of int32 indices, constant floats, and the last axis")),
     (
         f"{_PADS} SLICE STRIDED_SLICE",
-        require(lambda op: len(op.inputs[0].shape) in (3, 4), "pads and slices take 3 or 4 dimensions; reshape first"),
+        _require(lambda op: len(op.inputs[0].shape) in (3, 4), "pads and slices take 3 or 4 dimensions; reshape first"),
     ),
     (
         "SELECT SELECT_V2",
-        require(_selects, "each arm must be a scalar or of the result's shape, and no constant matrix"),
+        _require(_selects, "each arm must be a scalar or of the result's shape, and no constant matrix"),
     ),
-    ("SOFTMAX", require(lambda op: op.option("beta") == 1, "softmax's beta must be 1; multiply first")),
+    ("SOFTMAX", _require(lambda op: op.option("beta") == 1, "softmax's beta must be 1; multiply first")),
     (
         "STRIDED_SLICE",
-        require(
+        _require(
             lambda op: not any(op.option(mask) for mask in ("ellipsisMask", "newAxisMask", "shrinkAxisMask")),
             "a slice cannot have an ellipsis, or add or drop an axis; slice, then reshape",
         ),
