@@ -83,6 +83,7 @@ def command(
                 "attributed": report.attributed,
                 "rows": plain,
                 "notes": report.notes,
+                "memory": report.memory and report.memory.as_json(),
             }
         )
         return
@@ -94,6 +95,8 @@ def command(
         click.echo(
             f"and {len(rest)} more, which take {sum(row.seconds for row in rest) * 1e3:.3f} ms; --top 0 shows all"
         )
+    if report.memory:
+        echo_blocks(["", *report.memory.blocks(top or None)])
     flops, weights = sum(row.flops for row in rows), sum(row.parameter_bytes for row in rows)
     totals = f"{_scaled(flops)}FLOPs, {_scaled(weights)}B of parameters"
     kernels = f"{report.seconds * 1e3:.3f} ms in {report.target}'s kernels"

@@ -13,6 +13,7 @@ from span.analysis.costs import estimated_cost, observed_cost
 from span.analysis.nodes import fixed_exprs, is_result, node_of, op_type_of, results_by_node
 from span.data.generation import complete_inputs
 from span.debug.calls import run_whole_calls
+from span.debug.profile.memory import MemoryPeak, memory_peak
 from span.debug.profile.timing import Timed, attributed, fastest, timing_session
 from span.errors import UsageError
 from span.formats import load
@@ -53,6 +54,7 @@ class Profile:
     target: str
     kernels: Sequence[Timed] = field(repr=False)
     notes: Sequence[str] = ()
+    memory: MemoryPeak | None = None
 
     @property
     def attributed(self) -> float:
@@ -117,6 +119,7 @@ def profile(
         runtime_name(on or target),
         kernels,
         recording.notes,
+        memory_peak(mod, feeds),
     )
 
 

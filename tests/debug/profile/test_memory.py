@@ -1,11 +1,15 @@
 """Peaks worked out by hand."""
 
+import json
+
 import numpy as np
 import onnx
+from click.testing import CliRunner
 
 import span
 from importers import from_onnx
 from span import ops
+from span.cli.main import cli
 from span.debug.profile.memory import memory_peak
 from tests.support.matching import sample
 
@@ -73,6 +77,15 @@ def test_a_loop_adds_the_peak_of_its_body():
     [result] = ops.while_loop(lambda total: ops.less(total, 1e3), body, [tag(span.var("x", ()), "x", 1)])
     peak = memory_peak(span.Module.from_expr(result), {"x": np.float32(1)})
     assert alive(peak)[0] == ("spread", 400) and peak.bytes == 408
+
+
+def test_a_profile_has_the_peak(tmp_path):
+    mod = span.Module.from_expr(tag(ops.tile(tag(span.var("x", (5,)), "x", 1), [3]), "tiled", 2))
+    assert span.profile(mod).memory.bytes == 80
+    span.save(mod, path := str(tmp_path / "model.span"))
+    assert "Live activations peak at 80 bytes, while tiled" in CliRunner().invoke(cli, ["profile", path]).output
+    memory = json.loads(CliRunner().invoke(cli, ["profile", path, "--json"]).output)["memory"]
+    assert [(t["bytes"], t["span"]["origins"][0]["location"]["line"]) for t in memory["tensors"]] == [(60, 2), (20, 1)]
 
 
 def test_a_module_that_computes_nothing():
