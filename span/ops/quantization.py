@@ -72,7 +72,9 @@ def quantize(
 def _expand_quantize(
     x: Expr, scale: Expr, zero_point: Expr, *, axis: int, block_size: int, ties: Ties, reciprocal: bool
 ) -> Expr:
-    factor = _spread(1 / scale if reciprocal else scale, x, axis, block_size)
+    # Going through float64 gives the same reciprocal, and keeps onnxruntime from turning the product into a division.
+    inverse = el.cast(1 / el.cast(scale, FLOAT64), scale.dtype) if reciprocal else None
+    factor = _spread(inverse or scale, x, axis, block_size)
     steps = round_ties(el.widen(x * factor if reciprocal else x / factor), ties)
     exact = FLOAT64 if zero_point.dtype.itemsize > 2 else steps.dtype
     shifted = el.cast(steps, exact) + _spread(el.cast(zero_point, exact), x, axis, block_size)

@@ -263,6 +263,7 @@ def calls_beyond_opinfo():
         yield cell(6, 5), steps[0]
     for window in (torch.hann_window, torch.hamming_window, torch.blackman_window, torch.randperm):
         yield window, 5
+    stored = (tensor(16, 32) * 100).to(torch.int8)
     packed = nn.utils.rnn.pack_padded_sequence(steps, [4, 2])
     attention = nn.MultiheadAttention(6, 2, batch_first=True).eval()
     yield from [
@@ -280,6 +281,12 @@ def calls_beyond_opinfo():
         (torch.rand_like, x),
         (torch.slice_scatter, x, x[1:], 0, 1),
         (torch.swapaxes, x, 0, 1),
+        (torch._grouped_mm, tensor(3, 4, 8), tensor(3, 8, 4)),
+        (torch._int_mm, stored, stored.t()),
+        (torch._weight_int8pack_mm, tensor(3, 32), stored, tensor(16)),
+        (torch._weight_int4pack_mm_for_cpu, tensor(3, 64), stored.to(torch.uint8), 32, tensor(2, 16, 2)),
+        (torch.fake_quantize_per_tensor_affine, x, 0.1, 0, -128, 127),
+        (torch.fake_quantize_per_channel_affine, x, x[0].abs(), ids[:3].int(), 1, -128, 127),
         (torch.ops.prims.broadcast_in_dim, x, [2, 3, 3], [1, 2]),
     ]
 

@@ -66,7 +66,12 @@ def outcome(seed, reader):
         model, options = torch.jit.CompilationUnit(source).function, {"example_inputs": (x,)}
         variables["function"] = model
     else:
-        model, options = torch.export.export(Function(variables["function"]), (x,)), {}
+        try:
+            model, options = torch.export.export(Function(variables["function"]), (x,)), {}
+        except RuntimeError as error:
+            # Eager torch lets an expanded tensor be copied onto itself, and export does not.
+            assert "more than one element of the written-to tensor" in str(error), source
+            return "not exported"
     try:
         mod, _ = from_pytorch(model, **options)
     except span.UnsupportedOpError as error:

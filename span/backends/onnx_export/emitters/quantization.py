@@ -28,8 +28,8 @@ def _linear(
 def quantize(
     site: Site, x: Expr, scale: Expr, zero_point: Expr, *, axis: int, block_size: int, ties: Ties, reciprocal: bool
 ) -> Expr | None:
-    """QuantizeLinear always divides, which is within one step of multiplying by the `reciprocal`."""
-    if ties != "even" or zero_point.dtype.name not in _STORED:
+    # QuantizeLinear divides, and so breaks some ties otherwise than multiplying by the reciprocal does.
+    if ties != "even" or reciprocal or zero_point.dtype.name not in _STORED:
         return None
     return _linear("QuantizeLinear", site, x, scale, zero_point, axis, block_size)
 
