@@ -18,7 +18,6 @@ from importers.common.flatbuffer import Bytes
 from importers.tflite.model import Model
 from span.errors import NotRunnableError
 from span.partition import partition_for
-from span.runtimes.litert import kernels_for
 from tests.support.shared_models import ENTRIES, model_path
 from tests.support.tflite_building import serialized
 
@@ -90,13 +89,14 @@ def test_ethos_u(accelerator, file, tmp_path, capfd):
 @pytest.mark.parametrize("file", TFLITE)
 def test_xnnpack(file):
     """LiteRT gives memory only to the tensors of the nodes that it runs itself, and to those at a delegate's edge."""
+    genai = pytest.importorskip("ai_edge_litert.pywrap_genai_ops")
     path, ours = model_path(file), refused(file, "xnnpack")
     model = read(path.read_bytes())
     operators = model.subgraph(0).operators
     try:
-        interpreter = InterpreterWithCustomOps(kernels_for(op.op_type for op in operators), model_path=str(path))
+        interpreter = InterpreterWithCustomOps([genai.GenAIOpsRegisterer], model_path=str(path))
         interpreter.allocate_tensors()
-    except (RuntimeError, ValueError, NotRunnableError):
+    except (RuntimeError, ValueError):
         assert ours is None
         return
     if not ours.keys() & {op.name for op in operators} and len(model.signatures) > 1:
