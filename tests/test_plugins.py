@@ -35,3 +35,27 @@ def test_its_op_and_target_are_found_by_name_without_importing_it(python):
         "import span; f = span.create_executor('vm', target='tiny').evaluate(span.Call('softsign', [span.var('x')]))"
     )
     assert python("-c", f"{script}; print(f(3.0))") == "0.75\n"
+
+
+def test_compare_uses_its_reference_and_its_runtime(python):
+    script = f"""
+import span
+recipe = {str(EXTENSION / "squash.recipe")!r}
+print(*span.compare(recipe).notes)
+print(span.compare(recipe, on="stove").status)
+print(span.compare(recipe, on="stove", on_options={{"shortcuts": "yes"}}).first_divergence.span.describe())
+"""
+    notes, status, fault = python("-c", script).splitlines()
+    assert "compared with the cookbook" in notes and status == "ok"
+    assert fault.startswith("squash") and fault.endswith("squash.recipe:2")
+
+
+def test_profile_uses_its_runtime(python):
+    report = python("-m", "span", "profile", EXTENSION / "squash.recipe", "--on", "stove", "--by", "line")
+    assert "squash.recipe:2" in report and "stove" in report
+
+
+def test_export_uses_its_exporter(python, tmp_path):
+    original, copy = EXTENSION / "squash.recipe", tmp_path / "copy.recipe"
+    python("-m", "span", "export", original, "-o", copy)
+    assert python("-m", "span", "compare", original, copy).startswith("ok")

@@ -29,7 +29,7 @@ def check_destinations(ctx: click.Context) -> None:
     for param in ctx.command.params:
         if (flags := _WRITING.intersection(param.opts)) and (value := ctx.params.get(param.name or "")):
             flag, path = flags.pop(), Path(value)
-            if not (param.type is MODEL_PATH and _stays_a_span_file(path, ctx)):
+            if not (param.type is MODEL_PATH and _stays_the_same_kind(path, ctx)):
                 check_destination(path, is_model=param.type is MODEL_PATH)
             other = written.setdefault(os.path.realpath(path), flag)
             if other != flag and (os.path.isfile(path) or not os.path.exists(path)):
@@ -50,10 +50,11 @@ def check_destination(path: Path, *, is_model: bool = False) -> None:
         raise UsageError(f"{shown} is a model, and this report would replace it; write to another name")
 
 
-def _stays_a_span_file(path: Path, ctx: click.Context) -> bool:
-    """A .span file is Modelspan's own work, and may be rewritten in place."""
-    is_span = path.suffix.lower() == ".span" and ctx.params.get("format_") in (None, "span")
-    return is_span and os.path.isfile(path) and _format_name(path) == "span"
+def _stays_the_same_kind(path: Path, ctx: click.Context) -> bool:
+    """A whole model may be rewritten in place, in the format that it already has."""
+    kind = path.suffix.lower().removeprefix(".")
+    is_rewritten = kind in ("span", "onnx") and ctx.params.get("format_") in (None, kind)
+    return is_rewritten and os.path.isfile(path) and _format_name(path) == kind
 
 
 def _sources(ctx: click.Context) -> Iterator[Path]:

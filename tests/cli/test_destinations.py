@@ -29,12 +29,10 @@ def contents():
 @pytest.mark.parametrize(
     "words",
     [
-        *(
-            f"{name} m.onnx -o m.onnx"
-            for name in ("run", "show", "explore", "profile", "optimize", "export", "partition")
-        ),
+        *(f"{name} m.onnx -o m.onnx" for name in ("run", "show", "explore", "profile")),
         *(f"{name} m.onnx --html ./m.onnx" for name in ("compare", "numerics", "profile", "optimize", "partition")),
-        "extract m.onnx --to y -o link.onnx",
+        "show m.onnx -o link.onnx",
+        "export m.onnx --format text -o m.onnx",
         "show m.onnx -o weights.bin",
         "compare m.onnx --html other.onnx",
         "run m.onnx --input x.npz -o x.npz",
@@ -48,6 +46,12 @@ def test_nothing_is_written_over_a_model_or_an_input(words):
     before = contents()
     assert "name" in span_command(*words.split(), status=2).stderr
     assert contents() == before
+
+
+@pytest.mark.parametrize("name", ["optimize", "export"])
+def test_a_model_may_be_rewritten_in_place_in_its_own_format(name):
+    span_command(name, "m.onnx", "-o", "m.onnx")
+    assert span_command("compare", "m.onnx", "other.onnx").stdout.startswith("ok")
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ class Saturation:
         for key, tally in self._tallies.items():
             if rows[key].verdict == "fault":
                 continue
-            share, found = f"{100 * tally.clipped / tally.size:.2g}%", tally.last
+            share, found = _percentage(tally.clipped / tally.size), tally.last
             if tally.narrow:
                 note, is_fault = f"{share} of its values overflow {tally.narrow}", tally.harmful > 0 and not overflowed
                 overflowed |= is_fault
@@ -99,6 +99,10 @@ def _clipping(pairing: Pairing, pair: Pair) -> Clipping | None:
             key=lambda value: float(np.abs(value).max()),
         )
     return clipping(pair.step, pair.layout.apply(own))
+
+
+def _percentage(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def _is_heavy(found: Clipping) -> bool:

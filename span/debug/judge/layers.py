@@ -30,6 +30,9 @@ _HOPELESS = 8
 _FEW = 64
 # Rounding does not correlate with the signal, but for the extremes that a quantiser cuts off: under a third of a draw.
 _SHRINKAGE = 0.3
+# By chance, a draw moves one element in a hundred by less than a hundredth of its real error, and never a quarter.
+_FAR_BEYOND = 100
+_MOST_BEYOND = 0.25
 
 
 class Clipping(NamedTuple):
@@ -73,6 +76,7 @@ class Judge:
         found = errors(value, expected) if value.shape == expected.shape else None
         noise = peak = gain = ratio = 0.0
         undecided = np.zeros(value.shape, bool)
+        reach = np.zeros(value.shape, np.float32)
         for number, draw in enumerate(itertools.islice(draws, _MOST_DRAWS)):
             if not is_numeric(draw) or draw.shape != base.shape:
                 # Rounding decides how many elements there are.
@@ -89,15 +93,25 @@ class Judge:
                 continue
             noise, peak = max(noise, moved.noise), max(peak, moved.max_abs)
             gain, ratio = max(gain, abs(moved.gain)), max(ratio, moved.rms)
-            if self._is_within(found, value.size, noise, peak, max(_SHRINKAGE * ratio, 2 * gain)):
+            reach = np.fmax(reach, np.abs(draw - base))
+            within = self._is_within(found, value.size, noise, peak, max(_SHRINKAGE * ratio, 2 * gain))
+            if within and self._lies_where_rounding_reaches(found, np.abs(value - expected), reach):
                 return True
             # The norm of many elements varies little from draw to draw.
             if value.size > _FEW and noise and found.noise > noise * max(_HOPELESS / (number + 1), _NORM_MARGIN):
                 break
         return False
 
+    def _lies_where_rounding_reaches(self, found: Errors, gaps: Array, reach: Array) -> bool:
+        """Elements that rounding decides, as it does those of a fully masked row, excuse no others."""
+        beyond = np.count_nonzero(gaps > _FAR_BEYOND * (reach + self._floor(found)))
+        return gaps.size <= _FEW or bool(beyond <= _MOST_BEYOND * gaps.size)
+
+    def _floor(self, found: Errors) -> float:
+        return self.slack * found.max_abs / found.relative if found.relative else 0.0
+
     def _is_within(self, found: Errors, size: int, noise: float, peak: float, gain: float) -> bool:
-        floor = self.slack * found.max_abs / found.relative if found.relative else 0.0
+        floor = self._floor(found)
         return (
             found.noise <= _NORM_MARGIN * noise + floor * size**0.5 / 4
             and found.max_abs <= _PEAK_MARGIN * peak + floor

@@ -14,7 +14,7 @@ import numpy as np
 
 from span.debug.judge.layers import Judge
 from span.debug.judge.noise import Roundings, perturbations
-from span.debug.measures import EQUAL, INCOMPARABLE, is_informative, is_numeric, norm, widened
+from span.debug.measures import EQUAL, INCOMPARABLE, errors, is_informative, is_numeric, norm, widened
 from span.debug.pairing.layouts import Layout, Probe
 from span.debug.pairing.pairs import Pair
 from span.debug.pairing.reference import REACH, Reference, shared_provenance
@@ -174,12 +174,19 @@ class Pairing:
 
     def _match(self, step: Step, value: Array) -> tuple[Pair | None, bool]:
         """The step's pair, and whether the noise of rounded weights leaves no doubt about it."""
-        noisy = self.follower.is_noisy(step)
-        if not noisy and (pair := self._as_before(step, value)):
+        if not self.follower.is_noisy(step) and (pair := self._as_before(step, value)):
             return pair, True
         # The operand of a quantiser may be the same as the reference's value before or after an activation that the
         # quantiser's range has replaced. What the file holds tells which.
         held = step.real(step.round(self.follower.value(step))) if step.round and step.encoding else value
+        pair, certain = self._first_agreeing(step, value, held)
+        if pair is None and held is not value and errors(held, value).rms > _RELATED:
+            # So much was clipped that what the file holds resembles nothing.
+            return self._first_agreeing(step, value, value)
+        return pair, certain
+
+    def _first_agreeing(self, step: Step, value: Array, held: Array) -> tuple[Pair | None, bool]:
+        noisy = self.follower.is_noisy(step)
         source = self.pairs.get(step.operands[0]) if step.rearranges else None
         ranked = self._ranked(step, held, source)
         for candidate in ranked[:_FINALISTS]:

@@ -279,7 +279,10 @@ def _likeliest(
     earlier = [step for step in unexplained if step is not last]
     if last.is_affine:
         final = values[-1]
-        beyond_repair = not _is_multiple(value_of(last.sources[0]), final, shifted=True)
+        operand = value_of(last.sources[0])
+        if len(steps) > 1 and np.array_equal(operand, value_of(last)):
+            return _likeliest(pairing, steps[1:], value_of, theirs, values)
+        beyond_repair = not _is_multiple(operand, final, shifted=True)
         return next((step for step in reversed(earlier) if beyond_repair and not step.is_affine), last)
     if _same_op(last, their_last) and len(steps) > 1:
         scalings = [step for step in steps if step.is_affine]

@@ -171,7 +171,7 @@ class Search:
         return pair.informative and first and not pair.imposed
 
     def _is_closer(self, before: Pair, after: Pair) -> bool:
-        """Where rounded weights leave some error, a tenth less of it is more than a substitution could change by chance."""
+        """Where rounded weights leave some error, a tenth less of it is more than chance would give."""
         share = 1 / 4 if before.errors.relative <= self._pairing.judge.slack else 0.9
         return self._is_near_miss(before) and after.errors.rms < share * before.errors.rms
 

@@ -83,10 +83,15 @@ class Lockstep:
         return ancestors(step, lambda other: other.varies and not self.is_anchored(other), most)
 
     def as_in_file(self, step: Step, most: int) -> Value:
-        """The step's value in the file's own arithmetic, on exact values of what its source node reads."""
+        """The step's value in the file's own arithmetic, on exact values of what its source node reads.
+
+        A dequantise counts as a part of the node that made its integers.
+        """
+        code = step.operands[0] if step.label == "dequantize" and step.operands[0].code else None
 
         def within_node(other: Step) -> bool:
-            return other.varies and not other.is_input and not (other.is_result and self.is_anchored(other))
+            is_exact = other.is_input or (other.is_result and self.is_anchored(other) and other is not code)
+            return other.varies and not is_exact
 
         region = ancestors(step, within_node, most)
         return replayed(region, lambda one: (self if one.varies else self.trace).value(one), {}, Step.as_in_file)[step]

@@ -49,6 +49,7 @@ class Dequantizer:
 
     def __init__(self, call: Call) -> None:
         self._call = call
+        self._steps_off = 1
 
     def record(self, trace: Trace, owner: Expr, operands: Sequence[Held]) -> Any:
         dtype = self._call.dtype
@@ -57,6 +58,8 @@ class Dequantizer:
             details = {"round": lambda x: convert(convert(x, dtype), FLOAT32), "stored_as": dtype}
         if not operands[0].step.code:
             details["spacing"] = self._spacing
+            # A cast truncates, as after a resize of the integers, and so errs by twice as much as rounding.
+            self._steps_off = 2 if operands[0].step.label == "cast" and operands[0].step.varies else 1
         return trace.record(owner, self._call, self, operands, **details)
 
     def __call__(self, x: Array, scale: Array, zero_point: Array) -> Array:
@@ -66,7 +69,7 @@ class Dequantizer:
         stored, dtype = operands[0], self._call.args[0].dtype
         step = _encoding(self._call, *operands[1:]).step(real.shape)
         if is_integer(dtype):
-            return step
+            return np.asarray(step * self._steps_off)
         if is_narrow(dtype):
             return np.asarray(step * float_spacing(stored, dtype))
         # The levels of a code book.

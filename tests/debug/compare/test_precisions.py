@@ -1,0 +1,103 @@
+"""Each layer is held to its own arithmetic."""
+
+import numpy as np
+import pytest
+
+import span
+from tests.support.verdicts import ROWS, first_fault, graph, normal
+
+W, V = normal(6, 6), normal(6, 6, seed=1)
+X = normal(24, 6, seed=2)
+SCALES = (np.abs(W).max(0) / 127).astype("float32")
+SOURCE = graph(ROWS, "h = MatMul(x, w)  t = Tanh(h)  y = MatMul(t, v)", w=W, v=V)
+
+
+def weight_only(scales=SCALES, axis=1, zero=0, v=V):
+    body = f"w = DequantizeLinear<axis={axis}>(q, s, z)  h = MatMul(x, w)  t = Tanh(h)  y = MatMul(t, v)"
+    return graph(ROWS, body, q=np.round(W / SCALES).astype("int8"), s=scales, z=np.full(6, zero, "int8"), v=v)
+
+
+def rounding_h(written=0.02, read=0.02):
+    body = "h = MatMul(x, w)  q = QuantizeLinear(h, a, z)  d = DequantizeLinear(q, b, z)  t = Tanh(d)  y = MatMul(t, v)"
+    return graph(ROWS, body, w=W, v=V, a=written, b=read, z=np.int8(0))
+
+
+def halved(v=V, gain=1.0):
+    body = (
+        """n = Cast<to=10>(x)  h = MatMul(n, w)  t = Tanh(h)  m = MatMul(t, v)  g = Mul(m, gain)  y = Cast<to=1>(g)"""
+    )
+    return graph(ROWS, body, w=W.astype("float16"), v=v.astype("float16"), gain=np.float16(gain))
+
+
+@pytest.mark.parametrize("twin", [weight_only(), rounding_h(), halved()], ids=["weights", "activations", "float16"])
+def test_rounding_is_no_fault_whichever_model_comes_first(twin):
+    for report in (span.compare(SOURCE, twin, [X]), span.compare(twin, SOURCE, [X])):
+        assert report.ok and report.ranking
+
+
+@pytest.mark.parametrize(
+    "change", [{"scales": SCALES * np.float32(1.1)}, {"axis": 0}, {"zero": 9}], ids=["scale", "axis", "zero point"]
+)
+def test_a_weight_that_is_decoded_wrongly_is_named_at_its_layer(change):
+    assert first_fault(span.compare(SOURCE, weight_only(**change), [X])) == ("h", "h")
+
+
+def test_one_quantised_weight_loosens_no_other_layer():
+    assert first_fault(span.compare(SOURCE, weight_only(v=V * np.float32(1.002)), [X])) == ("y", "y")
+
+
+def test_a_weight_in_float16_is_held_to_its_own_rounding():
+    assert first_fault(span.compare(SOURCE, halved(V * np.float32(1.01)), [X])) == ("y", "m")
+
+
+def test_integers_that_are_read_with_another_scale_are_a_fault():
+    assert first_fault(span.compare(SOURCE, rounding_h(read=0.023), [X]))[1] in ("q", "d")
+
+
+def test_a_layer_s_share_includes_the_rounding_of_its_result():
+    exact = X @ W
+    rounded = np.round(exact / np.float32(0.02)) * np.float32(0.02)
+    worst = span.compare(SOURCE, rounding_h(), [X]).ranking[0]
+    assert worst.span.source_name == "h"
+    assert worst.added_error == pytest.approx(np.linalg.norm(rounded - exact) / np.linalg.norm(exact), rel=0.02)
+
+
+@pytest.mark.parametrize("scale", [0.003, 0.00003], ids=["some", "nearly all"])
+def test_a_range_that_is_too_narrow_is_named_as_clipping_at_its_tensor(scale):
+    report = span.compare(SOURCE, rounding_h(scale, scale), [X])
+    share = np.mean((X @ W < -128.5 * scale) | (X @ W > 127.5 * scale))
+    assert first_fault(report) == ("h", "q")
+    assert float(report.first_divergence.note.split()[1].rstrip("%")) == pytest.approx(100 * share, abs=2)
+    assert "calibrated range is too narrow" in report.first_divergence.note
+
+
+def test_made_up_inputs_say_nothing_of_calibration():
+    report = span.compare(SOURCE, rounding_h(0.003, 0.003))
+    assert not report.faults and "made-up inputs lie outside the calibrated ranges" in str(report)
+
+
+def test_an_overflow_of_float16_is_named_where_it_happens():
+    body = "h = MatMul(x, w)  t = Tanh(h)  m = MatMul(t, v)  y = Mul(m, gain)"
+    source = graph(ROWS, body, w=W, v=V * 4, gain=60000.0)
+    report = span.compare(source, halved(V * 4, 60000.0), [X])
+    assert first_fault(report)[0] == "y" and "overflow float16" in report.first_divergence.note
+
+
+def test_the_small_part_of_an_output_is_judged_by_itself():
+    head = (
+        "a = MatMul(x, w)  boxes = Mul(a, k)  b = MatMul(x, v)  scores = Sigmoid(b)  c = Concat<axis=1>(boxes, scores)"
+    )
+    signature, weights = "(float[24,6] x) => (float[24,12] y)", {"w": W, "v": V, "k": 150.0}
+    source = graph(signature, f"{head}  y = Identity(c)", **weights)
+    rounded = "q = QuantizeLinear(c, s, z)  y = DequantizeLinear(q, s, z)"
+    report = span.compare(source, graph(signature, f"{head}  {rounded}", **weights, s=3.0, z=np.int8(0)), [X])
+    assert report.metrics["y"]["sqnr_db"] > 30 and report.status == "mismatch"
+
+
+def test_an_argmax_may_fall_either_way_at_a_near_tie():
+    signature, close = "(float[400,6] x) => (int64[400] y)", np.repeat(W[:, :1], 6, 1) + V / 40
+    tail = "h = MatMul(x, w)  y = ArgMax<axis=1, keepdims=0>(h)"
+    scale = np.abs(close).max() / np.float32(127)
+    twin = graph(signature, f"w = DequantizeLinear(q, s)  {tail}", q=np.round(close / scale).astype("int8"), s=scale)
+    report = span.compare(graph(signature, tail, w=close), twin)
+    assert report.ok and "near ties" in str(report)
