@@ -117,9 +117,13 @@ def _mending(pairing: Pairing, pair: Pair, region: Sequence[Step], step: Step, p
 
 def _mends(pairing: Pairing, pair: Pair, region: Sequence[Step], changes: Mapping[Step, Array]) -> bool:
     """Whether the pair agrees after the changes. If so, they have also shown the pair's layout."""
-    later = [step for step in region if step.index > min(changed.index for changed in changes)]
+    # What the changes do not reach keeps its anchored value.
+    reached = set(changes)
+    for step in region:
+        if step is pair.step or not reached.isdisjoint(step.operands):
+            reached.add(step)
     try:
-        value = pair.step.real(replayed(later, pairing.follower.value, changes)[pair.step])
+        value = pair.step.real(replayed(in_order(reached), pairing.follower.value, changes)[pair.step])
     except ExecutionError:
         return False  # The changed value does not even fit its users.
     other = pairing.reference.value(pair.partner)
