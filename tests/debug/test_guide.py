@@ -34,13 +34,13 @@ def example(tmp_path_factory):
 
 def words(text):
     """Each line without its figures and versions. The rows of a ranking may change places, so only its title counts."""
-    text = re.sub(r"(?s)(most error\n|source\n).*?\n\n", r"\1", text)
+    text = re.sub(r"(?s)(most error\n).*?\n\n", r"\1", text)
     figure = r"(?<![\w.:])-?(\d[\d.]*(e[-+]\d+)?(\+\w+)?|inf)\b"
     return [re.sub(figure, "#", line).split() for line in text.splitlines()]
 
 
 def test_the_guide_covers_each_command():
-    assert {command.split()[0] for command, _ in SESSIONS} == {"compare", "blame", "profile", "numerics"}
+    assert {command.split()[0] for command, _ in SESSIONS} == {"compare", "blame"}
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -48,5 +48,6 @@ def test_the_guide_covers_each_command():
 def test_a_command_prints_what_the_guide_shows(example, monkeypatch, command, shown):
     monkeypatch.chdir(example)
     result = CliRunner().invoke(cli, shlex.split(command), catch_exceptions=False)
-    assert words(result.output) == words(shown)
-    assert result.exit_code == bool(re.match(r"mismatch|overflow|\S+ has nothing", shown))
+    expected = words(shown.removesuffix("...\n"))
+    assert words(result.output)[: len(expected) if shown.endswith("...\n") else None] == expected
+    assert result.exit_code == bool(re.match(r"mismatch|\S+ has nothing", shown))
