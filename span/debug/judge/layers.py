@@ -95,17 +95,19 @@ class Judge:
             gain, ratio = max(gain, abs(moved.gain)), max(ratio, moved.rms)
             reach = np.fmax(reach, np.abs(draw - base))
             within = self._is_within(found, value.size, noise, peak, max(_SHRINKAGE * ratio, 2 * gain))
-            if within and self._lies_where_rounding_reaches(found, np.abs(value - expected), reach):
+            if within and self._lies_where_rounding_reaches(found, value, expected, reach):
                 return True
             # The norm of many elements varies little from draw to draw.
             if value.size > _FEW and noise and found.noise > noise * max(_HOPELESS / (number + 1), _NORM_MARGIN):
                 break
         return False
 
-    def _lies_where_rounding_reaches(self, found: Errors, gaps: Array, reach: Array) -> bool:
+    def _lies_where_rounding_reaches(self, found: Errors, value: Array, expected: Array, reach: Array) -> bool:
         """Elements that rounding decides, as it does those of a fully masked row, excuse no others."""
-        beyond = np.count_nonzero(gaps > _FAR_BEYOND * (reach + self._floor(found)))
-        return gaps.size <= _FEW or bool(beyond <= _MOST_BEYOND * gaps.size)
+        beyond = np.abs(value - expected) > _FAR_BEYOND * (reach + self._floor(found))
+        if value.size <= _FEW or np.mean(beyond) <= _MOST_BEYOND:
+            return True
+        return bool(np.mean(beyond & ordinary(np.real(widened(expected)))) <= _MOST_BEYOND)
 
     def _floor(self, found: Errors) -> float:
         return self.slack * found.max_abs / found.relative if found.relative else 0.0

@@ -101,3 +101,18 @@ def test_an_argmax_may_fall_either_way_at_a_near_tie():
     twin = graph(signature, f"w = DequantizeLinear(q, s)  {tail}", q=np.round(close / scale).astype("int8"), s=scale)
     report = span.compare(graph(signature, tail, w=close), twin)
     assert report.ok and "near ties" in str(report)
+
+
+def test_a_bias_whose_mask_became_the_least_float16_is_no_fault():
+    bias, hidden = normal(24, 6, seed=3) * 8, np.arange(144).reshape(24, 6) % 3 > 0
+    body = "h = MatMul(x, w)  b = Cast<to=1>(bias)  s = Add(h, b)  y = Softmax(s)"
+    pair = (np.where(hidden, np.finfo(dtype).min, bias).astype(dtype) for dtype in ("float32", "float16"))
+    assert span.compare(*(graph(ROWS, body, w=W, bias=one) for one in pair), [X]).ok
+
+
+def test_a_resize_of_the_integers_may_truncate():
+    signature, resize = "(float[1,2,6,6] x) => (float[1,2,12,12] y)", 'Resize<mode="linear">'
+    weights = {"by": np.float32([1, 1, 2, 2]), "s": 0.01, "z": np.uint8(128)}
+    body = f"t = Tanh(x)  q = QuantizeLinear(t, s, z)  r = {resize}(q, , by)  y = DequantizeLinear(r, s, z)"
+    source = graph(signature, f"t = Tanh(x)  y = {resize}(t, , by)", by=weights["by"])
+    assert span.compare(source, graph(signature, body, **weights)).ok
