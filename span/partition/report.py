@@ -14,6 +14,7 @@ from span.support.quoting import printable
 from span.support.rendering import Block, Report, Table
 
 MOST_SHOWN = 5
+_LONGEST_NAME = 48
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Partition(Report):
         rows = []
         for region, flops in zip(self.regions, self.region_flops, strict=True):
             calls = calls_of(region)
-            rows.append([region.name, len(calls), self._share(flops), _name(calls[0]), _name(calls[-1])])
+            rows.append([region.name, len(calls), self._share(flops), self._name(calls[0]), self._name(calls[-1])])
         if rows:
             yield from ("", Table(["region", "ops", "FLOPs", "from", "to"], rows, right=(1, 2)))
         for entries in self.by_reason().values():
@@ -120,10 +121,17 @@ class Partition(Report):
         rows: list[list[object]] = []
         for entry in entries:
             at = entry.span or Span("")
-            costs = [] if self.rules else [self._share(entry.flops), entry.handovers]
-            rows.append(["", entry.op, *costs, at.source_name, at.scope, at.location or ""])
-        titles = [] if self.rules else ["FLOPs", "hand-overs"]
-        return Table(["", "op", *titles, "node", "module", "line"], rows, right=range(2, 2 + len(titles)))
+            place = [at.scope, at.location or ""]
+            costs = [self._share(entry.flops), entry.handovers]
+            rows.append(["", entry.op, *([at.source_name, *place] if self.rules else [*costs, *place, at.source_name])])
+        if self.rules:
+            return Table(["", "op", "node", "module", "line"], rows)
+        # A TFLite node's name can fill a line, so it comes last.
+        return Table(["", "op", "FLOPs", "hand-overs", "module", "line", "node"], rows, right=(2, 3))
+
+    def _name(self, expr: Expr) -> str:
+        name = expr.span.source_name if expr.span else expr.label
+        return name if self.rules or len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
 
     def _with(self, handovers: int) -> str:
         """The lines of `partition_for_tensorrt` stay as scripts know them."""
@@ -138,7 +146,3 @@ class Partition(Report):
 
 def calls_of(region: Function) -> list[Call]:
     return [expr for expr in local_exprs(region) if isinstance(expr, Call)]
-
-
-def _name(expr: Expr) -> str:
-    return expr.span.source_name if expr.span else expr.label

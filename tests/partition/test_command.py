@@ -62,7 +62,7 @@ def test_an_accelerator_by_name_gives_the_cost_of_each_refusal(model):
     lines = partition(model, "--for", "tensorrt", "--all").output.splitlines()
     assert lines[0] == "60.7% of 89 FLOPs (at batch=1) offloaded in 2 regions for tensorrt, 2 hand-overs"
     assert lines[6].startswith("refused (7 ops, 39.3% of FLOPs, 2 hand-overs): TensorRT has no layer for cumprod")
-    assert lines[8].split() == ["cumprod", "5.6%", "1", "odd0", "net.odd0", "net.py:3"]
+    assert lines[8].split() == ["cumprod", "5.6%", "1", "net.odd0", "net.py:3", "odd0"]
     report = json.loads(partition(model, "--for", "tensorrt", "--json").output)
     assert (report["accelerator"], report["handovers"]) == ("tensorrt", 2)
     assert [entry["handovers"] for entry in report["rejected"]] == [1, 0, 0, 0, 0, 0, 1]

@@ -59,7 +59,7 @@ def _originals(kept: Iterable[Operator], given: Iterable[Operator], names: Mappi
 
 def _reason(operator: Operator, names: Mapping[Tensor, str], warnings: list[tuple[str, str, str]]) -> str:
     """A warning names a result. Vela makes one up for an operator without any, and calls a fused activation apart."""
-    results = {names[tensor] for tensor in operator.outputs}
+    results = {names[tensor] + ending for tensor in operator.outputs for ending in ("", "_act")}
     about = [(op_type, why) for op_type, name, why in warnings if name in results or not results]
     own = [why for op_type, why in about if op_type == operator.op_type]
     reason = next(

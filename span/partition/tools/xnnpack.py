@@ -27,7 +27,7 @@ def ask(source: Source) -> Answer:
         nodes = answer["nodes"]
         found = [node for node in nodes[len(operators) :] if node["op_type"] == "DELEGATE"]
         parts.extend(found)
-        taken = {index for part in found for index in _members(part, nodes[: len(operators)])}
+        taken = _delegated(found, nodes[: len(operators)])
         return {operator: _reason(operator) for operator in operators if operator.index not in taken}
 
     refusals = file.delegated(judge)
@@ -35,15 +35,20 @@ def ask(source: Source) -> Answer:
     return Answer(refusals, [note], {"delegated_parts": len(parts)})
 
 
-def _members(part: _Node, nodes: Sequence[_Node]) -> set[int]:
-    """A part holds what makes its results, and whatever makes or reads a tensor that is not at its edge."""
+def _delegated(parts: Sequence[_Node], nodes: Sequence[_Node]) -> set[int]:
+    """The parts hold what makes their results, and whatever makes or reads a tensor that is not at an edge.
+
+    A variable that XNNPACK holds is hidden from LiteRT, so its handle passes only from one part to another.
+    """
     producers = {tensor: index for index, node in enumerate(nodes) for tensor in node["outputs"]}
     readers: dict[int, list[int]] = {}
     for index, node in enumerate(nodes):
         for tensor in node["inputs"]:
             readers.setdefault(tensor, []).append(index)
-    inner = producers.keys() - {*part["inputs"], *part["outputs"]}
-    pending = [producers[tensor] for tensor in part["outputs"] if tensor in producers]
+    results = {tensor for part in parts for tensor in part["outputs"]} & producers.keys()
+    handles = {tensor for tensor in results if nodes[producers[tensor]]["op_type"] == "VAR_HANDLE"}
+    inner = producers.keys() - results - {tensor for part in parts for tensor in part["inputs"]} | handles
+    pending = [producers[tensor] for tensor in results]
     members = set(pending)
     for index in pending:
         for tensor in inner.intersection([*nodes[index]["inputs"], *nodes[index]["outputs"]]):

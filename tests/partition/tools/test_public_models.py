@@ -25,8 +25,8 @@ pytestmark = pytest.mark.conformance
 
 TFLITE = [file for file in ENTRIES if file.endswith(".tflite")] or ["tflite/*"]
 ONNX = [file for file in ENTRIES if file.endswith(".onnx")]
-# Vela refuses every float operator alike, so only the Ethos-U55 is asked about the float models.
-INTEGER = [file for file in TFLITE if re.search("int8|int16|svdf|wake_word|signal", file)]
+# The three Ethos-Us are read by the same code, so two are asked only about integer models that they divide.
+DIVIDED = [file for file in TFLITE if re.search("int16|svdf|wake_word|signal", file)]
 
 
 @functools.cache
@@ -62,7 +62,7 @@ def forked(function, capfd):
 
 @pytest.mark.parametrize(
     ("accelerator", "file"),
-    [*itertools.product(["ethos-u55"], TFLITE), *itertools.product(["ethos-u65", "ethos-u85"], INTEGER)],
+    [*itertools.product(["ethos-u55"], TFLITE), *itertools.product(["ethos-u65", "ethos-u85"], DIVIDED)],
 )
 def test_ethos_u(accelerator, file, tmp_path, capfd):
     vela = pytest.importorskip("ethosu.vela.vela")
@@ -73,6 +73,9 @@ def test_ethos_u(accelerator, file, tmp_path, capfd):
     assert compiled.exists() == (ours is not None)
     if ours is None:
         return
+    assert {entry.op for entry in ours.values() if "without a warning" in entry.reason}.isdisjoint(
+        re.findall(r"operator: ([^,]*), ofm", printed)
+    )
     on_cpu = [
         op for graph in read(compiled.read_bytes()).subgraphs for op in graph.operators if op.op_type != "ethos-u"
     ]
