@@ -22,6 +22,7 @@ from span.ir.types import TensorType
 from span.ir.values import Value, as_value
 from span.ir.visit import local_exprs
 from span.module import Module
+from span.support.quoting import printable
 from span.support.rendering import Block, Report, Table
 
 
@@ -51,7 +52,8 @@ class MemoryPeak(Report):
         return f"<MemoryPeak: {self.bytes:,} bytes in {counted(len(self.tensors), 'tensor')}>"
 
     def blocks(self, most: int | None = None) -> Iterator[Block]:
-        place = f", while {self.span.describe()} runs" if self.span else ""
+        line = line_of(self.span)
+        place = f", while {printable(name_of(self.span, ''))}{line and f' at {line}'} runs" if self.span else ""
         yield f"Live activations peak at {self.bytes:,} bytes{place}"
         shown = self.tensors[:most]
         rows = [[name_of(t.span, t.name), t.type, f"{t.bytes:,}", line_of(t.span), _text(t.span)] for t in shown]

@@ -31,7 +31,7 @@ def test_a_skip_connection_stays_alive_and_weights_and_parts_do_not_count():
     assert alive(peak) == [("wide", 384), ("stem", 96), ("narrow", 96)]
     assert (peak.bytes, peak.span.source_name) == (576, "narrow")
     lines = str(peak).splitlines()
-    assert lines[0] == "Live activations peak at 576 bytes, while narrow (Layer, module net) at net.py:4 runs"
+    assert lines[0] == "Live activations peak at 576 bytes, while narrow at net.py:4 runs"
     assert lines[2].startswith("wide") and lines[2].endswith("384  net.py:3")
 
 
