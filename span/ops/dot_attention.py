@@ -38,15 +38,22 @@ def attention(
 def _expand_attention(
     query: Expr, key: Expr, value: Expr, mask: Expr | None = None, *, scale: float | None, causal: bool
 ) -> Expr:
+    weights = attention_weights(scaled_query(query, scale) @ el.widen(key).mT, mask, causal)
+    return el.cast(weights @ el.widen(value), query.dtype)
+
+
+def scaled_query(query: Expr, scale: float | None) -> Expr:
+    """In float32 at least."""
     wide = el.widen(query)
-    scaled = wide / el.sqrt(el.cast(index_scalar(size(query, -1)), wide.dtype)) if scale is None else wide * scale
-    scores = scaled @ el.widen(key).mT
+    return wide / el.sqrt(el.cast(index_scalar(size(query, -1)), wide.dtype)) if scale is None else wide * scale
+
+
+def attention_weights(scores: Expr, mask: Expr | None, causal: bool) -> Expr:
     if causal:
-        scores = el.where(lower_triangle(size(query, -2), size(key, -2)), scores, -math.inf)
+        scores = el.where(lower_triangle(size(scores, -2), size(scores, -1)), scores, -math.inf)
     if mask is not None:
         scores = el.where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + el.widen(mask)
-    weights = softmax(scores, axis=-1) if mask is None else masked_softmax(scores)
-    return el.cast(weights @ el.widen(value), query.dtype)
+    return softmax(scores, axis=-1) if mask is None else masked_softmax(scores)
 
 
 def masked_softmax(scores: Expr, axis: int = -1) -> Expr:

@@ -1,6 +1,7 @@
 """`to_onnx`, and the same as a file."""
 
 import os
+import re
 from typing import TYPE_CHECKING
 
 from span.backends.onnx_export.interface import with_flat_interface
@@ -11,6 +12,9 @@ from span.support.collector import collector_paused
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+# What partitioning calls a region for TensorRT.
+_TENSORRT_REGION = re.compile(r"tensorrt_\d+")
 
 
 @collector_paused()
@@ -34,7 +38,8 @@ def write_onnx(mod: Module, path: str | os.PathLike[str], opset: int | None = No
 
 def _exported(mod: Module, opset: int | None) -> ExportedModel:
     require_module(mod)
-    exported = ExportedModel(with_flat_interface(mod), opset)
+    keeps_halves = _TENSORRT_REGION.fullmatch(mod.main.name or "") is not None
+    exported = ExportedModel(with_flat_interface(mod), opset, keeps_halves)
     for wire in (*exported.graph.inputs, *exported.graph.outputs):
         if encoding := mod.quantization.get(wire.name):
             wire.note = f"Stands for {encoding.scale} * (value - {encoding.zero_point})."

@@ -16,11 +16,14 @@ from span.backends.onnx_export.serialization import ExternalStore, Serializer
 from span.backends.onnx_export.writer import NeedsOpset, Writer
 from span.errors import UsageError
 from span.ir.expr import Expr
+from span.ir.types import TensorType
 from span.module import Module
 from span.support.files import atomic_write
 
 # The newest that onnxruntime 1.20 reads.
 USUAL_OPSET = 21
+# The first in which convolutions and pools take bfloat16.
+_BFLOAT16_OPSET = 22
 
 # A protobuf holds 2 GiB, in which the nodes and their metadata need room too.
 _LARGEST_INLINE_WEIGHTS = 2**31 - 2**27
@@ -31,10 +34,10 @@ _PAGE = 4096
 class ExportedModel:
     """The ONNX form of a module that has a flat interface (see `with_flat_interface`)."""
 
-    def __init__(self, mod: Module, opset: int | None = None) -> None:
+    def __init__(self, mod: Module, opset: int | None = None, keeps_halves: bool = False) -> None:
         if opset is not None and (type(opset) is not int or not OLDEST_OPSET <= opset <= NEWEST_OPSET):
             raise UsageError(f"the opset must be a number from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}")
-        self.opset, self.graph = _write(prepare(mod), opset)
+        self.opset, self.graph = _write(prepare(mod), opset, keeps_halves)
         self._nodes = [node for graph in self.graph.with_subgraphs() for node in graph.nodes]
         self._names = node_names(self._nodes)
 
@@ -67,16 +70,20 @@ class ExportedModel:
             file.flush()
 
 
-def _write(mod: Module, opset: int | None) -> tuple[int, Graph]:
+def _write(mod: Module, opset: int | None, keeps_halves: bool) -> tuple[int, Graph]:
     """Unless one was asked for, the opset rises as far as the module needs."""
-    trying = opset or USUAL_OPSET
+    trying = opset or (_BFLOAT16_OPSET if keeps_halves and _has_bfloat16(mod) else USUAL_OPSET)
     while True:
         try:
-            return trying, Writer(mod, trying).main()
+            return trying, Writer(mod, trying, keeps_halves).main()
         except NeedsOpset as refusal:
             if opset is not None:
                 raise
             trying = refusal.opset
+
+
+def _has_bfloat16(mod: Module) -> bool:
+    return any(isinstance(expr.type, TensorType) and expr.dtype.name == "bfloat16" for expr in mod.exprs())
 
 
 def _appending_to(file: BinaryIO, location: str) -> ExternalStore:

@@ -51,11 +51,13 @@ class Site:
     """What an emitter knows beyond its call's operands and attributes.
 
     `unset_slots` says that the module has sequences whose slots may be read before they are set.
+    `keeps_halves` says that its reader is fastest in float16 and bfloat16, so they are not widened for onnxruntime.
     """
 
     type: Type
     opset: int
     unset_slots: bool
+    keeps_halves: bool = False
 
     @property
     def result(self) -> TensorType:
@@ -74,7 +76,7 @@ class Site:
         operator = Operator(op_type, given, attrs, self.type if type is None else type)
         data = given[op_type == "Where"] if given else None
         if data is not None and isinstance(data.type, TensorType) and isinstance(_fields(operator)[0], TensorType):
-            wide = _data_dtype(op_type, self.opset, data.dtype)
+            wide = _data_dtype(op_type, self.opset, data.dtype, self.keeps_halves)
             if wide != data.dtype:
                 return self._widened(operator, data.dtype, wide)
         return self._checked(operator)
@@ -139,13 +141,17 @@ def _accepts(opset: int, op_type: str, inputs: Sequence[str | None], result: str
 
 
 @functools.cache
-def _data_dtype(op_type: str, opset: int, dtype: DType) -> DType:
+def _data_dtype(op_type: str, opset: int, dtype: DType, keeps_halves: bool) -> DType:
     schema = _schema(op_type, opset)
     if schema is None:
         return dtype
-    found = carrier(op_type, dtype, _allowed(schema, schema.inputs, op_type == "Where"))
+    allowed = _allowed(schema, schema.inputs, op_type == "Where")
+    in_schema = type_name(TensorType((), dtype)) in allowed
+    if keeps_halves and in_schema and dtype_name(dtype) == "bfloat16":
+        return dtype
+    found = carrier(op_type, dtype, allowed)
     if found is None:
-        if type_name(TensorType((), dtype)) in _allowed(schema, schema.inputs, op_type == "Where"):
+        if in_schema:
             raise Unavailable(f"onnxruntime has no {op_type} for {dtype_name(dtype)}")
         return dtype
     return found

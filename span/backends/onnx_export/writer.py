@@ -36,10 +36,11 @@ class Writer:
     Every node belongs to the module's expression in progress, the owner, and takes its span.
     """
 
-    def __init__(self, mod: Module, opset: int) -> None:
+    def __init__(self, mod: Module, opset: int, keeps_halves: bool = False) -> None:
         exprs = mod.exprs()
         self._mod = mod
         self._opset = opset
+        self._keeps_halves = keeps_halves
         self._unset_slots = any(isinstance(expr, Call) and leaves_slots_unset(expr) for expr in exprs)
         self._uses = Counter(operand for expr in exprs for operand in expr.operands)
         self._owners = set(exprs)
@@ -153,7 +154,7 @@ class Writer:
         return self._value(self._lowered(call))
 
     def _lowered(self, call: Call) -> Expr:
-        site = Site(call.type, self._opset, self._unset_slots)
+        site = Site(call.type, self._opset, self._unset_slots, self._keeps_halves)
         lowered, refusal = None, Unavailable(f"it has no operator for {call.op.name}")
         try:
             if call.op.pure and any(is_complex(expr.type) for expr in (call, *call.args)):

@@ -18,9 +18,17 @@ direct(abs="Abs", negative="Neg", sign="Sign", exp="Exp", log="Log", sqrt="Sqrt"
 direct(sin="Sin", cos="Cos", tan="Tan", asin="Asin", acos="Acos", atan="Atan")
 direct(sinh="Sinh", cosh="Cosh", tanh="Tanh", asinh="Asinh", acosh="Acosh", atanh="Atanh")
 direct(floor="Floor", ceil="Ceil", round="Round", is_nan="IsNaN", is_inf="IsInf")
-direct(add="Add", subtract="Sub", multiply="Mul", maximum="Max", minimum="Min", where="Where")
+direct(add="Add", subtract="Sub", multiply="Mul", maximum="Max", minimum="Min")
 direct(equal="Equal", less="Less", less_equal="LessOrEqual", greater="Greater", greater_equal="GreaterOrEqual")
 direct(logical_not="Not", logical_and="And", logical_or="Or", string_concat="StringConcat")
+
+
+@emitter("where")
+def where(site: Site, condition: Expr, a: Expr, b: Expr) -> Expr:
+    # onnxruntime's Where takes no bool, and TensorRT's no uint8 to carry one.
+    if a.dtype == BOOL:
+        return ops.logical_or(ops.logical_and(condition, a), ops.logical_and(ops.logical_not(condition), b))
+    return site.node("Where", condition, a, b)
 
 
 @emitter("not_equal")

@@ -12,12 +12,18 @@ from span.backends.onnx_export.operators import Site
 from span.ir.dims import UNKNOWN, Dim
 from span.ir.dtypes import BOOL, is_float
 from span.ir.expr import Expr, const
+from span.ops.dot_attention import attention_weights, scaled_query
 from span.ops.indexing import lower_triangle
 from span.ops.shapes import along_axis, size_product
 
-direct(relu="Relu", sigmoid="Sigmoid", softplus="Softplus", hard_swish="HardSwish", hard_sigmoid="HardSigmoid")
+direct(sigmoid="Sigmoid", softplus="Softplus", hard_swish="HardSwish", hard_sigmoid="HardSigmoid")
 direct(leaky_relu="LeakyRelu", elu="Elu", softmax="Softmax", log_softmax="LogSoftmax")
 direct(determinant="Det")
+
+
+@emitter("relu")
+def relu(site: Site, x: Expr) -> Expr:
+    return site.node("Relu", x) if is_float(x.dtype) else ops.maximum(x, 0)
 
 
 @emitter("rsqrt")
@@ -63,6 +69,9 @@ def linear(site: Site, x: Expr, weight: Expr, bias: Expr | None = None) -> Expr 
 
 @emitter("einsum")
 def einsum(site: Site, *operands: Expr, equation: str) -> Expr | None:
+    # Einsum has no bfloat16, but the MatMul of its decomposition has.
+    if site.keeps_halves and site.result.dtype.name == "bfloat16":
+        return None
     terms = equation.partition("->")[0].split(",")
     extents: dict[str, set[Dim]] = {}
     for term, x in zip(terms, operands, strict=True):
@@ -121,6 +130,8 @@ def attention(
     site: Site, query: Expr, key: Expr, value: Expr, mask: Expr | None = None, *, scale: float | None, causal: bool
 ) -> Expr | None:
     """Finds the queries that see no key from the mask, which is far smaller than the scores."""
+    if site.keeps_halves and query.dtype.itemsize == 2:
+        return _half_attention(query, key, value, mask, scale, causal)
     features = query.shape[-1]
     if mask is None or not mask.rank or not isinstance(features, int) or not features:
         return None
@@ -132,3 +143,9 @@ def attention(
     scores = wide(query) @ wide(key).mT * (features**-0.5 if scale is None else scale)
     attended = ops.softmax(scores + ops.where(blocked, 0.0, bias), axis=-1) @ wide(value)
     return ops.cast(attended * ops.cast(ops.logical_not(blocked), attended.dtype), query.dtype)
+
+
+def _half_attention(query: Expr, key: Expr, value: Expr, mask: Expr | None, scale: float | None, causal: bool) -> Expr:
+    """Both products in the operands' own dtype, and only the softmax in float32."""
+    scores = ops.cast(scaled_query(query, scale), query.dtype) @ key.mT
+    return ops.cast(attention_weights(ops.elementwise.widen(scores), mask, causal), query.dtype) @ value
