@@ -95,11 +95,14 @@ class _Schedule:
         for expr in exprs:
             if isinstance(expr, TupleGetItem):
                 made[expr] = made.get(expr.tuple_value, 0)
-        self.lives: dict[Expr, tuple[int, int]] = dict.fromkeys(function.params, (0, 0))
+        self.lives = self._lives(function, made)
+
+    def _lives(self, function: Function, made: Mapping[Expr, int]) -> dict[Expr, tuple[int, int]]:
+        lives: dict[Expr, tuple[int, int]] = dict.fromkeys(function.params, (0, 0))
         for at, step in enumerate(self.steps):
             read = (held for expr in step for operand in expr.operands for held in _held(operand))
-            self.lives |= {expr: (made[expr], at) for expr in read if made.get(expr, at) < at}
-        self.lives |= {expr: (made[expr], len(self.steps) - 1) for expr in _held(function.body) if expr in made}
+            lives |= {expr: (made[expr], at) for expr in read if made.get(expr, at) < at}
+        return lives | {expr: (made[expr], len(self.steps) - 1) for expr in _held(function.body) if expr in made}
 
     def peak(self, tensors: Mapping[Expr, LiveTensor], inner: Mapping[Function, list[LiveTensor]]) -> MemoryPeak:
         lives = [(tensors[expr], first, last) for expr, (first, last) in self.lives.items() if expr in tensors]

@@ -65,7 +65,7 @@ def test_a_layer_s_share_includes_the_rounding_of_its_result():
 @pytest.mark.parametrize("scale", [0.003, 0.00003], ids=["some", "nearly all"])
 def test_a_range_that_is_too_narrow_is_named_as_clipping_at_its_tensor(scale):
     report = span.compare(SOURCE, rounding_h(scale, scale), [X])
-    share = np.mean((X @ W < -128.5 * scale) | (X @ W > 127.5 * scale))
+    share = np.mean((-128.5 * scale > X @ W) | (127.5 * scale < X @ W))
     assert first_fault(report) == ("h", "q")
     assert float(report.first_divergence.note.split()[1].rstrip("%")) == pytest.approx(100 * share, abs=2)
     assert "calibrated range is too narrow" in report.first_divergence.note
