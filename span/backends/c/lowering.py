@@ -1,6 +1,6 @@
 """Turning one function's expressions into views and blocks.
 
-Elementwise calls, their reshapes and accumulations are put off until their value is asked for. Whoever asks
+Elementwise calls, their reshapes and accumulations are deferred until their value is asked for. Whoever asks
 gets them as one loop, written straight to where it wants the result.
 """
 
@@ -61,7 +61,7 @@ class Lowering:
         self._fusion = Fusion(function, program.ranges)
         self._values: dict[Expr, Value] = {}
         self._accumulations: dict[Expr, Accumulation] = {}
-        # For what is put off, the accumulation under it. A loop can hold only one.
+        # For what is deferred, the accumulation under it. A loop can hold only one.
         self._anchors: dict[Expr, Expr] = {}
 
     def run(self, arguments: Sequence[Value]) -> Value:
@@ -93,7 +93,7 @@ class Lowering:
         return expr in self._values
 
     def unreshaped(self, expr: Expr) -> Expr:
-        """What has the elements of `expr` in the same order, before any reshape that was put off."""
+        """What has the elements of `expr` in the same order, before any reshape that was deferred."""
         while is_call(expr, *RESHAPES) and expr not in self._values:
             expr = expr.args[0]
         return expr
@@ -176,17 +176,17 @@ class Lowering:
 
     def _lower(self, expr: Expr) -> None:
         if self._fusion.is_step(expr):
-            self._put_off_step(expr)
+            self._defer_step(expr)
         elif is_call(expr, *RESHAPES) and expr.args[0] not in self._values:
             if self._anchor(expr.args[0]) or not self._fusion.is_last_step(expr):
                 self.value(expr)
         elif isinstance(value := self._emit(self, expr), Accumulation):
             self._accumulations[expr], self._anchors[expr] = value, expr
-            self._put_off(expr)
+            self._defer(expr)
         else:
             self._values[expr] = value
 
-    def _put_off_step(self, step: Call) -> None:
+    def _defer_step(self, step: Call) -> None:
         for arg in step.args:
             anchor = self._anchor(arg)
             # A look-up would keep the loop that finishes the totals from being vectorised.
@@ -195,9 +195,9 @@ class Lowering:
                 self._settle(arg)
         if anchor := next(filter(None, map(self._anchor, step.args)), None):
             self._anchors[step] = anchor
-        self._put_off(step)
+        self._defer(step)
 
-    def _put_off(self, expr: Expr) -> None:
+    def _defer(self, expr: Expr) -> None:
         if expr not in self._fusion.inner and not self._fusion.is_last_step(expr):
             self.value(expr)
 
