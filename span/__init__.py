@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from span.debug.compare.comparison import compare
     from span.debug.numerics import check_numerics
     from span.debug.profile.profiling import profile
+    from span.debug.reduce.reduction import reduce
     from span.explorer.page import explore
     from span.partition.tensorrt import partition_for_tensorrt
     from span.passes.extraction import extract
@@ -67,6 +68,7 @@ _LAZY = {
     "parse": "span.text.parser",
     "partition_for_tensorrt": "span.partition.tensorrt",
     "profile": "span.debug.profile.profiling",
+    "reduce": "span.debug.reduce.reduction",
     "save": "span.storage.writer",
     "to_c": "span.backends.c.export",
     "to_onnx": "span.backends.onnx_export.export",
@@ -129,6 +131,7 @@ __all__ = [
     "partition_for_tensorrt",
     "passes",
     "profile",
+    "reduce",
     "register_exporter",
     "register_op",
     "register_runtime",

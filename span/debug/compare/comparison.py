@@ -17,7 +17,8 @@ from span.debug.compare.findings import Findings
 from span.debug.compare.one_model import OneModel
 from span.debug.compare.recorded import Recorder
 from span.debug.compare.report import Comparison
-from span.debug.compare.shipping import Shipping, runtime_recorder
+from span.debug.compare.running import RuntimeRecorder
+from span.debug.compare.shipping import Shipping
 from span.debug.compare.sources import open_sources
 from span.debug.compare.two_models import TwoModels
 from span.debug.judge.requirements import parse_requirements
@@ -116,7 +117,7 @@ def _compare_one(
     mod = request.findings.mods[0]
     chose = on not in (None, "none")
     if on is not None and chose:
-        recorder = runtime_recorder(source, mod, on, options)
+        recorder: Recorder = RuntimeRecorder(source, mod, on, options)
     elif source.format is None or source.format.reference is None:
         raise UsageError("this model has no framework of its own to be compared with; give a second model")
     elif mod.main.body.span is None:
@@ -155,10 +156,10 @@ def _shipping(
     if on == "none" or (alone and on is not None) or (on is None and source.format is None):
         return None
     if on is not None:
-        return Shipping(runtime_recorder(source, findings.mods[-1], on, options), title, findings, chose=True)
+        return Shipping(RuntimeRecorder(source, findings.mods[-1], on, options), title, findings, chose=True)
     assert source.format is not None
     if source.format.runtime is not None:
-        recorder = runtime_recorder(source, findings.mods[-1], source.format.runtime, {})
+        recorder: Recorder = RuntimeRecorder(source, findings.mods[-1], source.format.runtime, {})
     elif source.format.reference is not None and source.path is not None and not alone:
         recorder = Recorder(findings.mods[-1], "its own framework", partial(source.format.reference, source))
     else:

@@ -1,9 +1,14 @@
 """Comparing a model with a run of itself, in its own framework or on a runtime."""
 
+import itertools
+from collections.abc import Iterable
+
+from span.debug.compare.bisection import RuntimeFaults
 from span.debug.compare.cases import Case, Exercise
 from span.debug.compare.findings import Findings
 from span.debug.compare.recorded import RecordedCase, Recorder
 from span.debug.compare.report import Row
+from span.debug.compare.trials import Output, severity_of
 from span.debug.judge.outputs import OutputTally
 from span.debug.tracing.trace import Trace
 from span.errors import RefusalError
@@ -26,6 +31,7 @@ class OneModel:
         self._findings = findings
         self._exercise = exercise
         self._refusal_is_finding = refusal_is_finding
+        self._faults = RuntimeFaults(recorder, findings)
         self.outputs: list[dict[str, Array]] = []
 
     def inspect(self, case: Case) -> bool:
@@ -40,7 +46,10 @@ class OneModel:
             findings.add_rows([failure_row(recorded.trace, case.purpose)])
             return True
         self.outputs = [recorded.own_outputs(call) for call in range(len(calls))]
-        agreements = [self._tally(recorded, call) for call in range(len(calls))]
+        outputs = [list(recorded.outputs(call, ours)) for call, ours in enumerate(self.outputs)]
+        if not recorded.pairs:
+            self._faults.search(severity_of(self._recorder, itertools.chain(*outputs), findings.tolerance))
+        agreements = [self._tally(recorded, call, found) for call, found in enumerate(outputs)]
         findings.add_rows(recorded.rows(outputs_agree=all(agreements)))
         ran, compared = recorded.nodes()
         findings.nodes[0].update(ran)
@@ -49,14 +58,15 @@ class OneModel:
         findings.note(*([] if findings.has_fault else recorded.nan_notes()))
         return True
 
-    def _tally(self, recorded: RecordedCase, call: int) -> bool:
+    def _tally(self, recorded: RecordedCase, call: int, outputs: Iterable[Output]) -> bool:
         findings, all_agree = self._findings, True
-        for name, ours, theirs, keeps, agree in recorded.outputs(call, self.outputs[call]):
+        for name, ours, theirs, keeps, agree in outputs:
             tally = findings.tallies.setdefault(
                 (name, name), OutputTally(self._recorder.arithmetic[name], self._findings.tolerance or 0)
             )
             tally.add(ours, theirs, keeps)
-            if not agree:
+            # Once the runtime has a fault, rounding is no excuse for poor outputs.
+            if not agree or self._faults.has_found:
                 tally.hold(ours, theirs, keeps)
             all_agree &= agree
         for name in self._recorder.mod.outputs:
@@ -81,6 +91,7 @@ class OneModel:
             raise refusal
         if self._refusal_is_finding:
             self._findings.problems.append(refusal.message)
+            self._faults.search(refusal)
         else:
             self._findings.note(f"with {case.purpose}, {refusal.message}")
         return self._refusal_is_finding

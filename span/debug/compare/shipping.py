@@ -2,42 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from span.boundary.format import Source
-from span.boundary.recording import Recording, Session
+from span.debug.compare.bisection import RuntimeFaults
 from span.debug.compare.findings import Findings
 from span.debug.compare.recorded import RecordedCase, Recorder
+from span.debug.compare.trials import severity_of
 from span.debug.measures import errors
 from span.debug.pairing.outputs import real_outputs
 from span.errors import MissingDependencyError, NotRunnableError, RefusalError
 from span.ir.dtypes import Array
 from span.ir.values import Value
-from span.module import Module
-from span.runtimes.table import On, runtime_name, start_session
 from span.support.quoting import printable
 
 
-def runtime_recorder(source: Source, mod: Module, on: On, options: Mapping[str, Any]) -> Recorder:
-    """`mod` is the source's module as it is compared, in which some inputs may be state."""
-    return Recorder(mod, runtime_name(on), lambda: _carrying_state(start_session(on, source, options), source.mod, mod))
-
-
-def _carrying_state(session: Session, exported: Module, mod: Module) -> Session:
-    """An export has its state as trailing inputs and outputs, so the caller has to carry it."""
-    state = {name: one.initial for name, one in mod.state.items() if name not in exported.state}
-    updates = exported.output_names[len(mod.output_names) :]
-
-    def run(inputs: Mapping[str, Value]) -> Recording:
-        recording = session({**inputs, **state})
-        state.update(zip(state, map(recording.outputs.get, updates), strict=True))
-        return recording
-
-    return run
-
-
 class Shipping:
-    """A runtime that the user `chose` runs every sample, and must be there. The file's own runs once, if it is."""
+    """A runtime that the user `chose` runs every sample, and must be there. The file's own runs once, if it is.
+
+    Only on a chosen runtime is a failure bisected.
+    """
 
     def __init__(self, recorder: Recorder, title: str, findings: Findings, *, chose: bool) -> None:
         self.chose = chose
@@ -45,6 +27,7 @@ class Shipping:
         self._title = title
         self._findings = findings
         self._done = False
+        self._faults = RuntimeFaults(recorder, findings)
 
     def check(
         self, calls: Sequence[Mapping[str, Value]], ours: Sequence[Mapping[str, Array]]
@@ -79,6 +62,8 @@ class Shipping:
                 for key, place, row in rows
                 if row.verdict == "fault"
             )
+            if not recorded.pairs:
+                self._faults.search(severity_of(self._recorder, outputs, self._findings.tolerance))
         return [real_outputs(self._recorder.mod, recording.outputs) for recording in recorded.recordings]
 
     def _record(self, calls: Sequence[Mapping[str, Value]]) -> RecordedCase | None:
@@ -92,6 +77,8 @@ class Shipping:
         except RefusalError as refusal:
             self._findings.problems.append(f"{self._title} does not run on {self._recorder.runner}")
             self._findings.note(refusal.message, self._advice())
+            if self.chose:
+                self._faults.search(refusal)
         return None
 
     def _report(self, runner: str, name: str, ours: Array, theirs: Array) -> None:

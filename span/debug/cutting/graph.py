@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from span.boundary.cutting import FileNode
-from span.boundary.format import Source
+from span.boundary.format import Format, Source
 from span.errors import UsageError
 from span.module import Module
 
@@ -14,12 +14,9 @@ class Graph:
     """The `nodes` are those that the imported `outputs` need, and those that keep state."""
 
     def __init__(self, source: Source) -> None:
-        if source.format is None:
-            raise UsageError("only a model's own file can be cut, and this module has none; give the file's path")
-        if source.format.cut is None:
-            raise UsageError(f"a {source.format.name} model cannot be cut in its own format; ONNX and TFLite files can")
-        self.source, self.format = source, source.format
-        self.file = source.format.cut(source)
+        self.source, self.format = source, cuttable_format(source)
+        assert self.format.cut is not None
+        self.file = self.format.cut(source)
         self.producers = {name: node for node in self.file.nodes for name in node.outputs}
         outputs = source.mod.outputs if source.options.get("outputs") else self.file.outputs
         self.outputs = [name for name in outputs if name in self.producers]
@@ -63,3 +60,11 @@ class Graph:
 
 def in_order(nodes: Iterable[FileNode]) -> list[FileNode]:
     return sorted(nodes, key=lambda node: node.position)
+
+
+def cuttable_format(source: Source) -> Format:
+    if source.format is None:
+        raise UsageError("only a model's own file can be cut, and this module has none; give the file's path")
+    if source.format.cut is None:
+        raise UsageError(f"a {source.format.name} model cannot be cut in its own format; ONNX and TFLite files can")
+    return source.format

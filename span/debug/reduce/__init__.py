@@ -1,0 +1,1 @@
+"""`reduce`: what a bug report against a runtime needs."""
