@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
 
 from importers.common.options import ImportOptions
+from importers.tensorflow.effects import outside_effects
 from importers.tensorflow.graph import split_name
 from importers.tensorflow.model import Model, Proto, StoredVariable
 from importers.tensorflow.nodes import PLACEHOLDERS, VARIABLES
@@ -21,6 +22,7 @@ from importers.tensorflow.tensors import copied
 from span.analysis.nodes import exposable_nodes
 from span.boundary.format import Source
 from span.boundary.recording import Recording
+from span.errors import NotRunnableError
 from span.ir.dtypes import Array
 from span.ir.expr import const
 from span.ir.values import Value
@@ -40,6 +42,7 @@ class ReferenceRun:
         self._signature = model.signature
         self._flat = _FlatGraph(model)
         self._fixed = {**model.captured, **{name: const(value).data for name, value in settings.constants.items()}}
+        self._is_trusted = settings.trust or source.path is None
         self._session: Any = None
 
     def __call__(self, inputs: Mapping[str, Value]) -> Recording:
@@ -61,6 +64,9 @@ class ReferenceRun:
         cuts = {tensor: flat.cut(tensor, given[name].dtype) for name, tensor in tensors.items()}
         self._outputs = [cuts.get(name, name) for name in outputs]
         needed = flat.needed_for(self._outputs)
+        if not self._is_trusted and (node := next(outside_effects(needed, flat.functions), None)):
+            reason = f"its {node.op} node {node.name!r} could write files or run code"
+            raise NotRunnableError(f"TensorFlow runs this graph only with trust=True or --trust, because {reason}")
         present = {node.name for node in needed}
         self._fed = {name: cuts[tensor] for name, tensor in tensors.items() if split_name(cuts[tensor])[0] in present}
         self._open(needed)
@@ -91,7 +97,7 @@ class _FlatGraph:
 
     def __init__(self, source: Model) -> None:
         self._source = source
-        self._functions = {function.signature.name: function for function in source.graph.library.function}
+        self.functions = {function.signature.name: function for function in source.graph.library.function}
         self._nodes: dict[str, Proto] = {}
         self._cuts: dict[str, str] = {}
         # For each node, its name within its own function, which is what an origin holds.
@@ -173,7 +179,7 @@ class _FlatGraph:
 
     def _inline(self, call: Proto) -> None:
         """Add the function's nodes, and turn the call into one that passes their results on."""
-        function = self._functions[call.attr["f"].func.name]
+        function = self.functions[call.attr["f"].func.name]
         with self._library.as_default():
             body, flat_names = function_def_to_graph_def(function)
         prefix = f"{call.name}/inlined/"
