@@ -34,12 +34,17 @@ def ask(source: Source) -> Answer:
     for op in answer["nodes"]:
         node = _node(op, names)
         op_type = op_types.get(node, "")
-        reason = f"OpenVINO's CPU device does not support this {op['type']}"
+        reason = _unsupported(op)
         if error is not None:
             cause = causes.get(op_type.rpartition("::")[2])
             reason = f"OpenVINO cannot convert {op_type or 'this node'}" + (f": {cause}" if cause else "")
         refusals.setdefault(node, Refusal(node, op_type, reason))
     return Answer(list(refusals.values()), [] if error is None else [_NO_FALLBACK], {"device": "CPU"})
+
+
+def _unsupported(op: Mapping[str, Any]) -> str:
+    what = "a tensor of unknown rank; declare every input's shape" if op["unranked"] else f"this {op['type']}"
+    return f"OpenVINO's CPU device does not support {what}"
 
 
 def _node(op: Mapping[str, Any], names: SourceNames) -> str:

@@ -158,16 +158,23 @@ def test_openvino(file, monkeypatch):
     core = pytest.importorskip("openvino").Core()
     ours = refused(file, "openvino")
     try:
-        core.compile_model(core.read_model(model_path(file)), "CPU")
+        model = core.read_model(model_path(file))
     except RuntimeError as error:
         message = str(error)
     else:
-        assert ours == {}
+        supported = core.query_model(model, "CPU")
+        others = {op.friendly_name for op in model.get_ops()} - supported.keys()
+        nodes = {expr.span.node.node for expr in imported(file).exprs() if isinstance(expr, span.Call)}
+        assert bool(ours) == bool(others) and others & nodes <= ours.keys() <= nodes
         return
     summary = re.findall(r"(?:rule found for operations|is failed for): (.*)", message)
     if summary:
         named = {re.sub(r".*\.|-\d+$", "", op) for line in summary for op in line.split(", ")}
         assert {entry.op.rpartition("::")[2] for entry in ours.values()} == named
     elif ours is not None:
-        # For TFLite it names only the first.
-        assert f"No translator found for {next(iter(ours.values())).op} node" in message
+        # For TFLite the error names the first at most, but a partial conversion calls each by its position.
+        assert re.findall(r"No translator found for (.*) node", message) in ([], [next(iter(ours.values())).op])
+        frontend = sys.modules["openvino.frontend"].FrontEndManager().load_by_framework("tflite")
+        partial = frontend.convert_partially(frontend.load(str(model_path(file))))
+        positions = {op.friendly_name for op in partial.get_ops() if "FrameworkNode" in op.get_type_name()}
+        assert {re.match(r"location: (\d+)", name)[1] for name in ours} == positions

@@ -50,7 +50,8 @@ def described(op: Any) -> dict[str, Any]:
         if tensors := sorted(name for output in step.outputs() for name in output.get_names()):
             break
         reached += [reader.get_node() for output in step.outputs() for reader in output.get_target_inputs()]
-    return {"name": op.friendly_name, "type": op.get_type_name(), "tensors": tensors}
+    unranked = any(port.get_partial_shape().rank.is_dynamic for port in (*op.inputs(), *op.outputs()))
+    return {"name": op.friendly_name, "type": op.get_type_name(), "tensors": tensors, "unranked": unranked}
 
 
 if __name__ == "__main__":
