@@ -41,6 +41,10 @@ data_option = click.option(
 )
 
 
+def recorded_option(what: str) -> Callable[[_Command], _Command]:
+    return click.option("--recorded", multiple=True, type=click.Path(path_type=Path), metavar="FILE", help=what)
+
+
 @dataclass(frozen=True)
 class Importing:
     """The importers' options that the user gave, as keywords of `span.load`."""

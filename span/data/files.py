@@ -48,7 +48,7 @@ def _contents(file: BinaryIO, ending: str) -> Contents:
     if head[8:] == b"WAVE":
         return Sound.decode(file.read())
     if head.startswith(b"\x93NUMPY") or ending in (".npy", ".npz"):
-        return _array(file)
+        return read_array(file)
     if ending == ".wav":
         return Sound.decode(file.read())
     if ending in pictures.ENDINGS or head.startswith(pictures.SIGNATURES):
@@ -56,7 +56,7 @@ def _contents(file: BinaryIO, ending: str) -> Contents:
     raise InputError(f"it is not {KINDS}; save the values with numpy.save")
 
 
-def _array(file: BinaryIO | zipfile.ZipExtFile) -> Array:
+def read_array(file: BinaryIO | zipfile.ZipExtFile) -> Array:
     try:
         return np.lib.format.read_array(file, allow_pickle=False)
     except _BAD_ARRAY as error:
@@ -71,7 +71,7 @@ def _arrays(file: BinaryIO) -> dict[str, Array]:
                 if name.endswith(".npy") and not name.startswith("__MACOSX/"):
                     with archive.open(name) as entry:
                         assert isinstance(entry, zipfile.ZipExtFile)
-                        arrays[name.removesuffix(".npy")] = _array(entry)
+                        arrays[name.removesuffix(".npy")] = read_array(entry)
     except InputError as error:
         raise InputError(f"in {name!r}, {error.message}") from error
     except _BAD_ARCHIVE as error:

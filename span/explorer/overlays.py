@@ -10,7 +10,7 @@ from span.analysis.nodes import node_of, results_by_node
 from span.data.sizes import choose_sizes
 from span.debug.compare.report import Comparison, Row
 from span.debug.numerics import Numerics
-from span.debug.profile.profiling import Profile
+from span.debug.profile.report import Profile
 from span.errors import UsageError, counted
 from span.explorer.views import View
 from span.ir.expr import Call, Expr

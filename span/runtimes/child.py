@@ -99,6 +99,11 @@ class Child:
         return self._process.ask(self._runner, method, arguments, self._timeout)
 
 
+def start_ahead() -> None:
+    """Have a process ready for an engine that will be wanted soon. It starts while this one does other work."""
+    _idle.append(_idle_process() or _Process())
+
+
 def _idle_process() -> _Process | None:
     while _idle:
         process = _idle.pop()

@@ -1,13 +1,17 @@
 """An ONNX or a TFLite file on OpenVINO."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from span.boundary.format import Source
-from span.boundary.recording import Session
+from span.boundary.recording import Recording, Session
 from span.errors import NotRunnableError
+from span.ir.values import Value
 from span.runtimes import settings
 from span.runtimes.hosted import ANOTHER_MODEL, Hosted
 from span.runtimes.model_file import ModelFile
+from span.runtimes.profiles.openvino import placed
+from span.runtimes.profiles.placement import Graph
 from span.support.extras import require_installed
 
 PLAINER = (
@@ -34,4 +38,12 @@ def start(
     texts = settings.texts({key.upper(): value for key, value in given.items() if value is not None}, "YES", "NO")
     options = {"device": device.upper(), "properties": texts}
     hosted = Hosted("openvino", "openvino", source, ModelFile(source), options, timeout)
-    return hosted.run
+    if not timed:
+        return hosted.run
+    graph = Graph(source)
+
+    def run(inputs: Mapping[str, Value]) -> Recording:
+        outputs = hosted.outputs(hosted.feeds(inputs))
+        return hosted.recording(outputs, placed(hosted.child.call("kernels"), graph))
+
+    return run

@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import span
-from span.cli.options import Importing, data_option, importer_options, input_options, model_argument, runtime_options
+from span.cli.options import (
+    Importing,
+    data_option,
+    importer_options,
+    input_options,
+    model_argument,
+    recorded_option,
+    runtime_options,
+)
 from span.cli.output import FINDING, echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
 from span.cli.typed_values import split_assignment
@@ -30,6 +38,7 @@ if TYPE_CHECKING:
 @data_option
 @click.option("--require", multiple=True, metavar="'top1>=0.99'", help="What the outputs must meet, over all samples.")
 @runtime_options
+@recorded_option("The tensors of a run elsewhere: a .npz file, a folder of .npy files or Polygraphy's JSON.")
 @click.option("--pair", "pairs", multiple=True, metavar="NAME=OTHER", help="Pair two inputs or two outputs by hand.")
 @click.option("--tolerance", type=float, help="The error that one layer may add, as a share of its largest value.")
 @click.option("--all", "everything", is_flag=True, help="List every pair of tensors.")
@@ -46,6 +55,7 @@ def command(
     data: Path | None,
     require: Sequence[str],
     running: dict[str, Any],
+    recorded: Sequence[Path],
     pairs: Sequence[str],
     tolerance: float | None,
     everything: bool,
@@ -57,6 +67,7 @@ def command(
     """Find where a model first differs from another, or its import from its own framework."""
     by_hand = dict(split_assignment(text, "--pair", "input=pixel_values") for text in pairs)
     settings: dict[str, Any] = {"pairs": by_hand, "tolerance": tolerance, "seed": seed, "require": require}
+    settings["recorded"] = list(recorded) or None
     with progress("comparing"):
         report = span.compare(
             model, other, inputs, data=data, preprocessing=preprocessing, **settings, **running, **importing.keywords

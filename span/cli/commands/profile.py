@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from span.cli.options import (
     importer_options,
     input_options,
     model_argument,
+    recorded_option,
     runtime_options,
     target_option,
 )
@@ -24,18 +26,17 @@ from span.cli.pages import Page, page_options
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
 from span.data.samples import samples
-from span.debug.places import line_of, name_of
+from span.errors import UsageError
 from span.support.files import atomic_write
-from span.support.quoting import printable
-from span.support.rendering import Table
 
 if TYPE_CHECKING:
-    from span.debug.profile.profiling import Grouping, ProfileRow
+    from span.debug.profile.report import Grouping, Profile, ProfileRow, SideBySide
 
 
 @click.command("profile")
 @model_argument
-@click.option("--by", type=click.Choice(["node", "module", "line", "op"]), default="node", help="What a row is.")
+@click.argument("other", required=False, type=click.Path(path_type=Path))
+@click.option("--by", type=click.Choice(["node", "module", "line", "op"]), help="What a row is; by default a node.")
 @click.option("--depth", type=click.IntRange(min=1), help="With --by module, how many levels of a path to keep.")
 @click.option("--top", type=click.IntRange(min=0), default=20, show_default=True, help="Rows to show; 0 for all.")
 @click.option("--runs", type=click.IntRange(min=1), default=3, show_default=True, help="The fastest is reported.")
@@ -44,12 +45,17 @@ if TYPE_CHECKING:
 @target_option
 @device_option
 @runtime_options
+@recorded_option("A profile of onnxruntime, trtexec (and its layer information), LiteRT's benchmark or Vela.")
+@click.option(
+    "--beside", metavar="RUNTIME", help="Also profile the file on this runtime, and show the two side by side."
+)
 @json_option
 @page_options()
 @importer_options
 def command(
     model: Path,
-    by: Grouping,
+    other: Path | None,
+    by: Grouping | None,
     depth: int | None,
     top: int,
     runs: int,
@@ -60,73 +66,72 @@ def command(
     target: str,
     device: str,
     running: dict[str, Any],
+    recorded: Sequence[Path],
+    beside: str | None,
     as_json: bool,
     page: Page,
     importing: Importing,
 ) -> None:
-    """Show where time, arithmetic and memory go, by node, module or line."""
-    mod = importing.load(model)
-    [sample] = samples(mod, inputs, None, preprocessing, seed)
-    with progress(f"profiling on {running['on'] or target}"):
-        report = span.profile(mod, sample.values, target, device, runs=runs, seed=seed, **running)
+    """Show where time, arithmetic and memory go, by node, module or line.
+
+    With an OTHER model, --beside, or two recorded profiles, show the two side by side.
+    """
+    wheres = _wheres({**running, "target": target, "device": device}, recorded, beside, has_other=other is not None)
+    mods = [importing.load_for(path, inputs, preprocessing) for path in (model, other) if path]
+
+    def profiled(mod: span.Module, where: dict[str, Any]) -> Profile:
+        [sample] = samples(mod, inputs, None, preprocessing, seed)
+        with progress("profiling"):
+            return span.profile(mod, sample.values, runs=runs, seed=seed, **where)
+
+    report = profiled(mods[0], wheres[0])
+    second = profiled(mods[-1], wheres[-1]) if other or wheres[1:] else None
     if trace is not None:
         with atomic_write(trace) as file:
             file.write(json.dumps(report.chrome_trace()).encode())
-    page.write(mod, model, overlays=[report])
-    rows = report.by(by, depth)
-    if as_json:
-        plain = [{f.name: getattr(row, f.name) for f in dataclasses.fields(row) if f.repr} for row in rows]
-        echo_json(
-            {
-                "target": report.target,
-                "seconds": report.seconds,
-                "attributed": report.attributed,
-                "rows": plain,
-                "notes": report.notes,
-                "memory": report.memory and report.memory.as_json(),
-            }
+    page.write(mods[0], model, overlays=[report])
+    if second is None:
+        echo_json(_as_json(report, by or "node", depth)) if as_json else echo_blocks(
+            report.blocks(by or "node", depth, top)
         )
-        return
-    header = [by, "op", "line", "ms ", "share ", "FLOPs ", "parameters ", "activations ", "source"]
-    cells = [_cells(row, by, report.seconds) for row in rows[: top or None]]
-    if cells:
-        echo_blocks([Table.without_empty_columns(header, cells)])
-    if rest := rows[len(cells) :]:
-        click.echo(
-            f"and {len(rest)} more, which take {sum(row.seconds for row in rest) * 1e3:.3f} ms; --top 0 shows all"
-        )
-    if report.memory:
-        echo_blocks(["", *report.memory.blocks(top or None)])
-    flops, weights = sum(row.flops for row in rows), sum(row.parameter_bytes for row in rows)
-    totals = f"{_scaled(flops)}FLOPs, {_scaled(weights)}B of parameters"
-    kernels = f"{report.seconds * 1e3:.3f} ms in {report.target}'s kernels"
-    click.echo(f"\n{kernels}, {report.attributed:.1%} of it attributed; {totals}")
-    for note in report.notes:
-        click.echo(printable(note))
+    else:
+        both = report.beside(second, by, depth)
+        echo_json(_pairs_as_json(both, depth)) if as_json else echo_blocks(both.blocks(top))
 
 
-def _cells(row: ProfileRow, by: Grouping, total: float) -> list[str]:
-    place = row.span.location if row.span else None
-    origins = row.span.origins if row.span else ()
-    names = {
-        "node": [name_of(row.span, row.name), origins[0].op_type if origins else "", line_of(row.span)],
-        "line": [line_of(row.span) or row.name, "", ""],
+def _wheres(
+    first: dict[str, Any], recorded: Sequence[Path], beside: str | None, has_other: bool
+) -> list[dict[str, Any]]:
+    """The keywords that say where each profile's times come from."""
+    from span.runtimes.profiles.table import split_profiles
+
+    wheres = [{**first, "recorded": files} for files in split_profiles(recorded)] or [first]
+    wheres += [{"on": beside}] if beside else []
+    if wheres[2:] or (has_other and recorded and not wheres[1:]):
+        raise UsageError("two profiles are set side by side: give one recorded profile or --beside for each of them")
+    return wheres
+
+
+def _as_json(report: Profile, by: Grouping, depth: int | None) -> dict[str, Any]:
+    def plain(row: ProfileRow) -> dict[str, Any]:
+        return {**{f.name: getattr(row, f.name) for f in dataclasses.fields(row) if f.repr}, "spread": row.spread}
+
+    return {
+        "target": report.target,
+        "seconds": report.seconds,
+        "spread": report.spread,
+        "is_noisy": report.is_noisy,
+        "attributed": report.attributed,
+        "unattributed": report.unattributed,
+        "rows": list(map(plain, report.by(by, depth))),
+        "notes": report.notes,
+        "memory": report.memory and report.memory.as_json(),
     }
-    return [
-        *names.get(by, [row.name, "", ""]),
-        f"{row.seconds * 1e3:.3f}",
-        f"{row.seconds / total if total else 0:.1%}",
-        _scaled(row.flops).rstrip(),
-        f"{_scaled(row.parameter_bytes)}B",
-        f"{_scaled(row.activation_bytes)}B",
-        place.text if place and by == "line" else "",
-    ]
 
 
-def _scaled(count: float) -> str:
-    """A count in three digits, and the prefix for its unit."""
-    for prefix in ("", "k", "M", "G"):
-        if count < 999.5:
-            return f"{count:.3g} {prefix}"
-        count /= 1000
-    return f"{count:.3g} T"
+def _pairs_as_json(both: SideBySide, depth: int | None) -> dict[str, Any]:
+    return {
+        "first": _as_json(both.first, both.grouping, depth),
+        "second": _as_json(both.second, both.grouping, depth),
+        "changes": [{"name": x.name, "change": x.change, "is_within_noise": x.is_within_noise} for x in both.rows],
+    }

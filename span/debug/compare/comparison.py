@@ -21,10 +21,13 @@ from span.debug.compare.running import RuntimeRecorder
 from span.debug.compare.shipping import Shipping
 from span.debug.compare.sources import open_sources
 from span.debug.compare.two_models import TwoModels
+from span.debug.dumps.playback import Playback, playback_of
+from span.debug.dumps.reading import Recorded
 from span.debug.judge.requirements import parse_requirements
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
 from span.debug.pairing.names import split_pairs
 from span.errors import UsageError
+from span.runtimes.child import start_ahead
 from span.runtimes.table import On, check_runtime, runtime_name
 from span.support.collector import collector_paused
 from span.support.quoting import printable
@@ -43,6 +46,7 @@ def compare(
     preprocessing: Preprocessing | None = None,
     on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
+    recorded: Recorded | None = None,
     **options: Any,
 ) -> Comparison:
     """Compare a model's import with its own framework, or two models with each other, tensor by tensor.
@@ -53,21 +57,28 @@ def compare(
     that one layer may add, as a share of the tensor's largest magnitude.
 
     The last model's file runs `on` that runtime, or in that function of a path and a dict of inputs.
-    Without it, the file runs once on its own; with "none", it does not.
+    Without it, the file runs once on its own; with "none", it does not. Or it ran elsewhere already, and
+    `recorded` holds that run's tensors: a .npz file, a folder of .npy files, Polygraphy's JSON or a dict.
     `options` are the importers' keywords, and each goes to the models that it makes sense for.
     """
-    _check_arguments(b, pairs, tolerance, on, on_options)
+    _check_arguments(b, pairs, tolerance, on, None if recorded is not None else on_options)
     requirements = parse_requirements(require)
-    if inputs is None and data is None and (examples := options.get("example_inputs")) is not None:
-        inputs = examples if isinstance(examples, Mapping | list | tuple) else [examples]
-    samples = DataSet(inputs, data)
+    samples = _samples(inputs, data, options.get("example_inputs"))
     sources = open_sources([a] if b is None else [a, b], options, _examples(samples.first, preprocessing))
     mods = [comparable(source.mod, other.mod) for source, other in zip(sources, sources[::-1], strict=True)]
-    findings, exercise = Findings(mods, _titles(sources, on), requirements, tolerance), Exercise(mods)
+    playback = None if recorded is None else playback_of(recorded, sources[-1], mods[-1], on, on_options or {})
+    samples = playback.samples(samples) if playback else samples
+    findings, exercise = Findings(mods, _titles(sources, on, playback), requirements, tolerance), Exercise(mods)
     request = _Request(samples, preprocessing, seed, findings, exercise)
-    shipping = _shipping(sources, findings, on, on_options or {})
+    if playback is None:
+        shipping = _shipping(sources, findings, on, on_options or {})
+    else:
+        shipping = Shipping(playback.recorder, findings.titles[-1], findings, chose=True)
     with np.errstate(all="ignore"):
-        if b is None:
+        if b is None and playback is not None:
+            model = OneModel(playback.recorder, findings, exercise, refusal_is_finding=False)
+            request.run(Arrangement(mods[0], mods[0], {name: name for name in mods[0].inputs}), model.inspect)
+        elif b is None:
             _compare_one(sources[0], request, shipping, on, on_options or {})
         else:
             _compare_two(sources, request, shipping, pairs or {}, options.get("outputs"))
@@ -153,6 +164,8 @@ def _shipping(
 ) -> Shipping | None:
     """With one model, a runtime that was chosen, or a framework that is its own runtime, is the other side already."""
     source, title, alone = sources[-1], findings.titles[len(sources) - 1], len(sources) == 1
+    if on is None and source.format is not None and source.format.runtime is not None:
+        start_ahead()
     if on == "none" or (alone and on is not None) or (on is None and source.format is None):
         return None
     if on is not None:
@@ -175,18 +188,23 @@ def _check_arguments(b: Any, pairs: Any, tolerance: Any, on: Any, on_options: An
     check_runtime(on, on_options)
 
 
+def _samples(inputs: Inputs, data: Data, examples: Any) -> DataSet:
+    if inputs is None and data is None and examples is not None:
+        inputs = examples if isinstance(examples, Mapping | list | tuple) else [examples]
+    return DataSet(inputs, data)
+
+
 def _examples(first: Given, preprocessing: Preprocessing | None) -> Any:
     """The first sample, as a model that has no graph or no input shapes yet takes it."""
     examples = first.examples(preprocessing)
     return None if not examples else list(examples.values()) if first.positional else examples
 
 
-def _titles(sources: Sequence[Source], on: On | None) -> tuple[str, str]:
+def _titles(sources: Sequence[Source], on: On | None, playback: Playback | None) -> tuple[str, str]:
     """Files go by their names, with as many of their folders as tell them apart."""
     paths = [source.path for source in sources]
     if len(sources) == 1:
-        other = "its framework" if on is None or on == "none" else f"its run on {runtime_name(on)}"
-        return _title(paths[0], 1) or "the model", other
+        return _title(paths[0], 1) or "the model", playback.title if playback else _run_title(on)
     depth = 1
     while (
         all(paths)
@@ -197,6 +215,10 @@ def _titles(sources: Sequence[Source], on: On | None) -> tuple[str, str]:
     same = all(paths) and _title(paths[0], depth) == _title(paths[1], depth)
     first, second = (_title(path, 1 if same else depth) for path in paths)
     return first or "the first model", second or "the second model"
+
+
+def _run_title(on: On | None) -> str:
+    return "its framework" if on is None or on == "none" else f"its run on {runtime_name(on)}"
 
 
 def _title(path: Path | None, depth: int) -> str:

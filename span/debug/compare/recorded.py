@@ -31,7 +31,7 @@ from span.runtimes.failures import reported
 
 # A runtime that narrows float32 rounds a layer's operands, its sums and its result: sixteen roundoffs of the narrow
 # float are allowed, or eight steps of an int8.
-_SLACK: Mapping[Arithmetic, float] = {
+SLACK: Mapping[Arithmetic, float] = {
     "float32": FRAMEWORK_SLACK,
     "float16": 16 * 2.0**-11,
     "bfloat16": 16 * 2.0**-8,
@@ -75,7 +75,7 @@ class RecordedCase:
         self._calls = calls
         self._tolerance = tolerance
         self._paddings = [Padding(recorder.mod, inputs) for inputs in calls]
-        slack = max((_SLACK[recording.arithmetic] for recording in recordings), default=FRAMEWORK_SLACK)
+        slack = max((SLACK[recording.arithmetic] for recording in recordings), default=FRAMEWORK_SLACK)
         self._judge = Judge(slack if tolerance is None else tolerance, self._paddings[0])
 
     @cached_property

@@ -3,20 +3,20 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from span.analysis.costs import estimated_cost, observed_cost
-from span.analysis.nodes import fixed_exprs, is_result, node_of, op_type_of, results_by_node
+from span.analysis.nodes import fixed_exprs, is_result, node_of, results_by_node
 from span.data.generation import complete_inputs
 from span.debug.calls import run_whole_calls
-from span.debug.profile.memory import MemoryPeak, memory_peak
-from span.debug.profile.timing import Timed, attributed, fastest, timing_session
+from span.debug.profile.memory import memory_peak
+from span.debug.profile.report import Profile, ProfileRow, deviation, slowest_first
+from span.debug.profile.timing import Timed, attributed, measured, timing_session
 from span.errors import UsageError
-from span.formats import load
+from span.formats import load, source_of
 from span.ir.dims import Dim, substitute
 from span.ir.expr import Call, Constant, Control, Expr
 from span.ir.spans import Span
@@ -24,58 +24,8 @@ from span.ir.types import TensorType
 from span.ir.values import Value, as_value
 from span.ir.visit import walk
 from span.module import Module, require_module
-from span.runtimes.table import On, runtime_name
-
-Grouping: TypeAlias = Literal["node", "module", "line", "op"]
-
-
-@dataclass(frozen=True)
-class ProfileRow:
-    """A source node, or a group of them under one `name`, of which `span` is then the slowest.
-
-    A node that the runtime fused into another has no time of its own. A shared weight counts for its first user.
-    """
-
-    name: str
-    span: Span | None
-    seconds: float
-    flops: int
-    parameter_bytes: int
-    activation_bytes: int
-    expr: Expr = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Profile:
-    """`rows` are the source nodes, the slowest first. `seconds` is the time of all kernels in one run."""
-
-    rows: list[ProfileRow]
-    seconds: float
-    target: str
-    kernels: Sequence[Timed] = field(repr=False)
-    notes: Sequence[str] = ()
-    memory: MemoryPeak | None = None
-
-    @property
-    def attributed(self) -> float:
-        """The share of the kernels' time that belongs to a source node."""
-        known = math.fsum(row.seconds for row in self.rows if row.span is not None)
-        return min(known / self.seconds, 1.0) if self.seconds else 1.0
-
-    def by(self, grouping: Grouping, depth: int | None = None) -> list[ProfileRow]:
-        """The rows summed by "node", "module", "line" or "op". `depth` cuts the paths of modules short."""
-        if grouping == "node":
-            return self.rows
-        if grouping not in _GROUP_NAMES:
-            raise UsageError(f"a profile is summed by node, module, line or op, not by {grouping!r}")
-        groups: dict[str, list[ProfileRow]] = defaultdict(list)
-        for row in self.rows:
-            groups[_GROUP_NAMES[grouping](row, depth)].append(row)
-        return _slowest_first([_summed(name, rows) for name, rows in groups.items()])
-
-    def chrome_trace(self) -> dict[str, Any]:
-        """The run in the Trace Event Format, to be saved as JSON for Perfetto or chrome://tracing."""
-        return {"traceEvents": list(map(_trace_event, self.kernels)), "displayTimeUnit": "ms"}
+from span.runtimes.profiles.table import Paths, read_profile
+from span.runtimes.table import On, check_runtime, runtime_name
 
 
 def profile(
@@ -88,39 +38,57 @@ def profile(
     seed: int = 0,
     on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
+    recorded: Paths | None = None,
 ) -> Profile:
     """Time a module's kernels on `target`, or its own file's `on` a runtime, and add them up by source node.
 
-    The times are those of the fastest of `runs` runs, after one to warm up.
+    The times are those of the fastest of `runs` runs, after one to warm up. Or they are read from the profile that a
+    run elsewhere `recorded`, and then the inputs only give the sizes for counting FLOPs and bytes.
     """
-    mod = load(mod) if isinstance(mod, str | os.PathLike) else mod
-    require_module(mod)
+    check_runtime(on, on_options)
+    on = None if on == "none" else on
+    if ((target, device) != ("numpy", "cpu")) + (on is not None) + (recorded is not None) > 1:
+        raise UsageError(
+            "a target runs the module, a runtime runs its file, and a recorded profile ran already; give only one"
+        )
     if type(runs) is not int or runs < 1:
         raise UsageError(f"runs is a count of at least 1, not {runs!r}")
+    mod = load(mod) if isinstance(mod, str | os.PathLike) else mod
+    require_module(mod)
     feeds = complete_inputs(mod, inputs, seed)
-    recording = fastest(timing_session(mod, target, device, on, on_options or {}), feeds, runs)
-    kernels = attributed(mod, recording)
+    if recorded is None:
+        session = timing_session(mod, target, device, on, on_options or {})
+        timings, timed = measured(mod, runtime_name(on or target), session, feeds, runs)
+    else:
+        timings = read_profile(recorded, source_of(mod))
+        timed = attributed(mod, timings.runs)
+    totals = [math.fsum(kernel.seconds for kernel in run) for run in timed]
+    fastest = totals.index(min(totals))
+    rows = _rows(mod, feeds, timed, fastest)
+    spread = deviation(totals) if timings.spread is None else timings.spread
+    return Profile(
+        rows, totals[fastest], timings.runner, timed[fastest], timings.notes, memory_peak(mod, feeds), spread
+    )
+
+
+def _rows(mod: Module, feeds: Mapping[str, Value], runs: Sequence[Sequence[Timed]], fastest: int) -> list[ProfileRow]:
     named = results_by_node(mod)
-    seconds: dict[Hashable, float] = defaultdict(float)
-    for kernel in kernels:
-        if kernel.expr is not None:
-            seconds[node_of(kernel.expr)] += kernel.seconds
-            named.setdefault(node_of(kernel.expr), kernel.expr)
+    times: dict[Hashable, list[float]] = defaultdict(lambda: [0.0] * len(runs))
+    fused: dict[Hashable, dict[Hashable, Span]] = defaultdict(dict)
+    for number, kernels in enumerate(runs):
+        for kernel in kernels:
+            if kernel.expr is not None:
+                times[node := node_of(kernel.expr)][number] += kernel.seconds
+                named.setdefault(node, kernel.expr)
+                fused[node] |= {node_of(x): x.span for x in kernel.fused if x.span and node_of(x) != node}
     flops, activations = _work(mod, feeds)
     weights = _parameter_bytes(mod)
-    rows = [
-        ProfileRow(_name(expr), expr.span, seconds[node], flops[node], weights[node], activations[node], expr)
-        for node, expr in named.items()
-        if node in seconds or node in flops
-    ]
-    return Profile(
-        _slowest_first(rows),
-        math.fsum(kernel.seconds for kernel in kernels),
-        runtime_name(on or target),
-        kernels,
-        recording.notes,
-        memory_peak(mod, feeds),
-    )
+
+    def row(node: Hashable, expr: Expr) -> ProfileRow:
+        figures = times[node][fastest], flops[node], weights[node], activations[node]
+        return ProfileRow(_name(expr), expr.span, *figures, expr, list(fused[node].values()), times[node])
+
+    return slowest_first([row(node, expr) for node, expr in named.items() if node in times or node in flops])
 
 
 def _work(mod: Module, feeds: Mapping[str, Value]) -> tuple[Counter[Hashable], Counter[Hashable]]:
@@ -176,52 +144,3 @@ def _parameter_bytes(mod: Module) -> Counter[Hashable]:
 
 def _name(expr: Expr) -> str:
     return expr.span.source_name if expr.span else expr.label
-
-
-def _module_name(row: ProfileRow, depth: int | None) -> str:
-    scope = row.span.scope if row.span else ""
-    separator = "/" if "/" in scope else "."
-    return separator.join(scope.split(separator)[:depth]) or "(top level)"
-
-
-def _line_name(row: ProfileRow, _: int | None) -> str:
-    location = row.span.location if row.span else None
-    return f"{location.file}:{location.line}" if location else "(no line)"
-
-
-_GROUP_NAMES: dict[str, Callable[[ProfileRow, int | None], str]] = {
-    "module": _module_name,
-    "line": _line_name,
-    "op": lambda row, _: op_type_of(row.expr),
-}
-
-
-def _summed(name: str, rows: Sequence[ProfileRow]) -> ProfileRow:
-    return ProfileRow(
-        name,
-        rows[0].span,
-        math.fsum(row.seconds for row in rows),
-        sum(row.flops for row in rows),
-        sum(row.parameter_bytes for row in rows),
-        sum(row.activation_bytes for row in rows),
-        rows[0].expr,
-    )
-
-
-def _slowest_first(rows: list[ProfileRow]) -> list[ProfileRow]:
-    return sorted(rows, key=lambda row: (-row.seconds, -row.flops))
-
-
-def _trace_event(kernel: Timed) -> dict[str, Any]:
-    span = kernel.expr.span if kernel.expr else None
-    place = {"module": span.scope, "line": str(span.location or "")} if span else {}
-    return {
-        "name": span.source_name if span else kernel.kernel,
-        "cat": kernel.kernel,
-        "ph": "X",
-        "ts": kernel.start * 1e6,
-        "dur": kernel.seconds * 1e6,
-        "pid": 0,
-        "tid": 0,
-        "args": {key: text for key, text in place.items() if text},
-    }

@@ -20,6 +20,7 @@ def main() -> None:
     # The package's own __init__ would import all of it, which takes longer than most runs.
     sys.modules["span"] = package = types.ModuleType("span")
     package.__path__ = [str(Path(__file__).parents[2])]
+    importlib.import_module("numpy")  # while the parent may still be busy
     from span.errors import SpanError
 
     engine: Any = None

@@ -1,0 +1,1 @@
+"""`compare(recorded=...)`: the tensors that a run elsewhere left behind, as a recording."""
