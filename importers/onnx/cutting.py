@@ -15,7 +15,7 @@ from importers.onnx.value_types import text
 from span.boundary.cutting import Cut, FileNode
 from span.boundary.format import Source
 from span.ir.dims import Dim, SymbolicDim
-from span.ir.dtypes import is_float
+from span.ir.dtypes import Array, is_float
 from span.ir.types import TensorType
 from span.support.files import atomic_write
 
@@ -97,8 +97,7 @@ class OnnxGraph:
         data_path = path.with_name(f"{path.name}.data")
         with atomic_write(path) as file, atomic_write(data_path) if is_large else contextlib.nullcontext() as data:
             for (name, tensor), value in zip(tensors, values, strict=True):
-                is_weight = is_float(value.dtype) or name in quantised or value.dtype.name.endswith(("int8", "int4"))
-                if cut.reweigh and name is not None and name not in settings and is_weight:
+                if cut.reweigh and name is not None and name not in settings and _is_weight(value, name in quantised):
                     _store(tensor, cut.reweigh(value))
                 elif tensor.external_data:
                     _store(tensor, value)
@@ -168,7 +167,11 @@ def _quantised(nodes: Iterable[Any]) -> set[str]:
     return {name for node in nodes if node.op_type in _QUANTISED_LAYERS for name in node.input}
 
 
-def _store(tensor: Any, value: Any) -> None:
+def _is_weight(value: Array, is_quantised: bool) -> bool:
+    return is_quantised or is_float(value.dtype) or value.dtype.name.endswith(("int8", "int4"))
+
+
+def _store(tensor: Any, value: Array) -> None:
     tensor.CopyFrom(numpy_helper.from_array(value, tensor.name))
 
 

@@ -147,19 +147,10 @@ class RuntimeFaults:
         self.has_found = False
 
     def search(self, symptom: RefusalError | Severity) -> None:
-        """`symptom` is how the recorder's latest calls ended. Only a file that can be cut is searched."""
-        whole, findings = self._recorder, self._findings
-        severity = symptom if isinstance(symptom, Severity) else Severity.FAILURE
-        if self.has_found or severity <= self._searched or not isinstance(whole, RuntimeRecorder):
+        """`symptom` is how the recorder's latest calls ended."""
+        if (bisection := self._bisection(symptom)) is None:
             return
-        self._searched = severity
-        if whole.source.format is None or whole.source.format.cut is None:
-            return
-        try:
-            bisection = Bisection(whole, symptom, findings.tolerance)
-        except SpanError as error:
-            findings.note(f"the file could not be bisected: {error.message}")
-            return
+        findings, whole = self._findings, bisection.trials.whole
         faults = list(itertools.islice(bisection.faults(), _MOST_FAULTS))
         self.has_found = bool(faults)
         for fault in faults:
@@ -172,3 +163,22 @@ class RuntimeFaults:
         findings.note(f"bisecting {nodes} on {whole.runner} took {runs}{outcome}")
         if len(faults) == _MOST_FAULTS:
             findings.note(f"the search stopped after {_MOST_FAULTS} faults; there may be more")
+
+    def confirms(self, symptom: Severity) -> bool:
+        """Whether some part is at fault. No row is added."""
+        bisection = self._bisection(symptom)
+        return bisection is not None and next(bisection.faults(), None) is not None
+
+    def _bisection(self, symptom: RefusalError | Severity) -> Bisection | None:
+        whole = self._recorder
+        severity = symptom if isinstance(symptom, Severity) else Severity.FAILURE
+        if self.has_found or severity <= self._searched or not isinstance(whole, RuntimeRecorder):
+            return None
+        self._searched = severity
+        if whole.source.format is None or whole.source.format.cut is None:
+            return None
+        try:
+            return Bisection(whole, symptom, self._findings.tolerance)
+        except SpanError as error:
+            self._findings.note(f"the file could not be bisected: {error.message}")
+            return None

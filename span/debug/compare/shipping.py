@@ -6,7 +6,7 @@ from dataclasses import replace
 from span.debug.compare.bisection import RuntimeFaults
 from span.debug.compare.findings import Findings
 from span.debug.compare.recorded import RecordedCase, Recorder
-from span.debug.compare.trials import severity_of
+from span.debug.compare.trials import Output, Severity, severity_of
 from span.debug.measures import errors
 from span.debug.pairing.outputs import real_outputs
 from span.errors import MissingDependencyError, NotRunnableError, RefusalError
@@ -18,7 +18,7 @@ from span.support.quoting import printable
 class Shipping:
     """A runtime that the user `chose` runs every sample, and must be there. The file's own runs once, if it is.
 
-    Only on a chosen runtime is a failure bisected.
+    Only a chosen runtime's faults become rows.
     """
 
     def __init__(self, recorder: Recorder, title: str, findings: Findings, *, chose: bool) -> None:
@@ -42,7 +42,7 @@ class Shipping:
         runner = recorded.recordings[0].runner
         self._findings.note(f"{self._title} also ran on {runner}{'' if self.chose else ', once, with default options'}")
         outputs = [found for call, values in enumerate(ours) for found in recorded.outputs(call, values)]
-        if differing := next((found for found in outputs if not found[-1]), None):
+        if differing := self._differing(outputs):
             self._report(runner, *differing[:3])
         if self.chose:
             rows = recorded.rows(outputs_agree=differing is None)
@@ -65,6 +65,13 @@ class Shipping:
             if not recorded.pairs:
                 self._faults.search(severity_of(self._recorder, outputs, self._findings.tolerance))
         return [real_outputs(self._recorder.mod, recording.outputs) for recording in recorded.recordings]
+
+    def _differing(self, outputs: Sequence[Output]) -> Output | None:
+        """Rounding excuses poor outputs only if no part of the file is at fault. A chosen runtime is searched later."""
+        severities = [severity_of(self._recorder, [one], self._findings.tolerance) for one in outputs]
+        worst = max(severities, default=Severity.SOUND)
+        is_wrong = worst is Severity.FAILURE or (not self.chose and self._faults.confirms(worst))
+        return outputs[severities.index(worst)] if is_wrong else None
 
     def _record(self, calls: Sequence[Mapping[str, Value]]) -> RecordedCase | None:
         try:

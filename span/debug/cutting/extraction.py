@@ -21,8 +21,7 @@ def write_native(source: Source, starts: Sequence[str], ends: Sequence[str], pat
     graph = Graph(source)
     if path.suffix.lower() != graph.file.suffix:
         raise UsageError(f"a native part keeps its format, so its file's name must end in {graph.file.suffix}")
-    given = list(dict.fromkeys(tensor for name in starts for tensor in _tensors(graph, name)))
-    outputs = list(dict.fromkeys(tensor for name in ends for tensor in _tensors(graph, name))) or graph.outputs
+    given, outputs = _named(graph, starts), _named(graph, ends) or graph.outputs
     nodes = _between(graph, given, outputs)
     entering = graph.entering(nodes)
     if unused := [name for name in given if name not in entering]:
@@ -36,31 +35,41 @@ def write_native(source: Source, starts: Sequence[str], ends: Sequence[str], pat
     return cut
 
 
-def _tensors(graph: Graph, name: str) -> list[str]:
-    mod, file = graph.source.mod, graph.file
-    named = [node for node in file.nodes if node.name == name]
-    tensor = name if name in graph.producers or name in file.inputs else mod.aliases.get(name)
-    if tensor is not None and (not named or tensor in (*file.inputs, *file.outputs)):
-        tensors = [tensor]
-    elif named:
-        tensors = graph.leaving(named) or [result for node in named for result in node.outputs]
-    else:
-        found = {expr.span.node.node for expr in mod.find(name) if expr.span and expr.span.node}
-        tensors = graph.leaving([node for node in graph.nodes if node.name in found])
-    if not tensors:
-        close = difflib.get_close_matches(name, {*graph.producers, *(node.name for node in file.nodes)})
-        hint = f"did you mean {' or '.join(map(repr, close))}?" if close else "`span show` lists the names"
-        raise UsageError(f"the model's main graph has no node or tensor {name!r}; {hint}")
+def _named(graph: Graph, names: Sequence[str]) -> list[str]:
+    file, tensors = graph.file, []
+    for name in names:
+        if not (found := _tensors(graph, name)):
+            close = difflib.get_close_matches(name, {*graph.producers, *(node.name for node in file.nodes)})
+            hint = f"did you mean {' or '.join(map(repr, close))}?" if close else "`span show` lists the names"
+            raise UsageError(f"the model's main graph has no node or tensor {name!r}; {hint}")
+        tensors += found
     if opaque := [one for one in tensors if one in file.opaque and one not in (*file.inputs, *file.outputs)]:
         raise UsageError(f"the file cannot be cut at {opaque[0]!r}, which is a handle or shares its name")
-    return tensors
+    return list(dict.fromkeys(tensors))
+
+
+def _tensors(graph: Graph, name: str) -> list[str]:
+    """The model's inputs and outputs come before a node of the same name, and that before an inner tensor."""
+    mod, file = graph.source.mod, graph.file
+    if (port := mod.aliases.get(name, name)) in (*file.inputs, *file.outputs):
+        return [port]
+    if named := [node for node in file.nodes if node.name == name]:
+        return graph.leaving(named) or list(named[0].outputs)
+    if name in graph.producers:
+        return [name]
+    found = {expr.span.node.node for expr in mod.find(name) if expr.span and expr.span.node}
+    return graph.leaving([node for node in graph.nodes if node.name in found])
 
 
 def _between(graph: Graph, given: Sequence[str], outputs: Sequence[str]) -> list[FileNode]:
-    """A node that writes state stays if the part reads that state."""
     if direct := [name for name in outputs if name in given or name not in graph.producers]:
         raise UsageError(f"{direct[0]!r} would be both an input and an output, with no node between")
     nodes = graph.ancestors((graph.producers[name] for name in outputs), lambda name: name not in given)
+    return _with_writers(graph, nodes, given)
+
+
+def _with_writers(graph: Graph, nodes: Sequence[FileNode], given: Sequence[str]) -> list[FileNode]:
+    """A node that writes state stays if the part reads that state."""
     waiting = [node for node in graph.nodes if not node.outputs]
     while True:
         handles = {name for node in nodes for name in node.inputs if name in graph.file.opaque}

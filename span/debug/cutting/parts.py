@@ -33,9 +33,7 @@ class Parts:
     def __init__(self, graph: Graph, calls: Sequence[Mapping[str, Value]]) -> None:
         self.graph = graph
         self._calls = calls
-        file, given = graph.file, graph.source.mod.inputs
-        passing = (name for name, readers in graph.readers.items() if readers and name not in given)
-        names = [x for x in passing if (x in graph.producers or x in file.inputs) and x not in file.opaque]
+        names = _passing(graph)
         mod = graph.imported(names) if names else graph.source.mod
         self._trace = Tracer(mod).trace(calls)
         if self._trace.failure is not None:
@@ -115,6 +113,13 @@ class Parts:
             return TensorType(value.shape, value.dtype)
         type_ = self._types.get(name)
         return type_ if isinstance(type_, TensorType) and name not in self.graph.file.outputs else None
+
+
+def _passing(graph: Graph) -> list[str]:
+    """The tensors that nodes read of other nodes, and the inputs that the import fixed."""
+    file, given = graph.file, graph.source.mod.inputs
+    read = (name for name, readers in graph.readers.items() if readers and name not in given)
+    return [name for name in read if (name in graph.producers or name in file.inputs) and name not in file.opaque]
 
 
 def _random_like(generator: np.random.Generator) -> Callable[[Array], Array]:

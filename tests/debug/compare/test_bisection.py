@@ -142,7 +142,7 @@ def test_a_fault_in_carried_state_is_found(tmp_path, monkeypatch):
     assert (fault.span.origins[0].op_type, fault.step > 0) == ("RNN", True)
 
 
-def test_a_fault_that_the_rounding_of_many_quantised_layers_would_excuse_is_found(tmp_path):
+def test_a_fault_that_the_rounding_of_many_quantised_layers_would_excuse_is_found(tmp_path, monkeypatch):
     random, lines, weights = np.random.default_rng(0), [], {"zero": np.uint8(128), "w_zero": np.uint8(128)}
     for i in range(4):
         lines += [
@@ -162,3 +162,11 @@ def test_a_fault_that_the_rounding_of_many_quantised_layers_would_excuse_is_foun
     inputs = [INPUTS["x"] / 2]
     assert span.compare(tmp_path / "m.onnx", inputs=inputs, on=lambda path, x: opened(path).run(x)).ok
     assert [names(row.span) for row in span.compare(tmp_path / "m.onnx", inputs=inputs, on=runtime).faults] == [["mm2"]]
+
+    def start(on, source, options):
+        return lambda feeds: span.Recording(on, runtime(source.path, feeds))
+
+    monkeypatch.setattr("span.debug.compare.running.start_session", start)
+    by_default = span.compare(tmp_path / "m.onnx", inputs=inputs)
+    assert (by_default.status, by_default.faults) == ("mismatch", [])
+    assert "other outputs on onnxruntime" in by_default.summary
