@@ -156,6 +156,9 @@ class Search:
                 if self._is_closer(before, after):
                     gained.add(after.partner)
                     matters = True
+                elif self._is_near_miss(before) and after.errors.rms < before.errors.rms:
+                    # Noise hides whether the difference washed out here, so the pairs gained on the way decide.
+                    matters = matters or len(gained) > 1
             elif after is not None and after.informative and not pairing.is_paired(after.partner):
                 root = pairing.reference.root(after.partner)
                 idle = idle if root in gained else 0

@@ -11,7 +11,7 @@ from span.ops.shapes import along_axis
 
 # Another model may have these whole or in parts. Parts cost time and memory, so they are spelled out only if need be.
 _COMPOSITES = frozenset(
-    {"attention", "softmax", "log_softmax", "gelu", "silu", "hard_swish"}
+    {"attention", "softmax", "log_softmax", "gelu", "silu", "hard_swish", "rsqrt"}
     | {"batch_norm", "layer_norm", "rms_norm", "group_norm"}
 )
 

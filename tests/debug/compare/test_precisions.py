@@ -116,3 +116,25 @@ def test_a_resize_of_the_integers_may_truncate():
     body = f"t = Tanh(x)  q = QuantizeLinear(t, s, z)  r = {resize}(q, , by)  y = DequantizeLinear(r, s, z)"
     source = graph(signature, f"t = Tanh(x)  y = {resize}(t, , by)", by=weights["by"])
     assert span.compare(source, graph(signature, body, **weights)).ok
+
+
+def test_a_fault_inside_what_the_other_model_calls_rsqrt_is_named():
+    torch = pytest.importorskip("torch")
+    x = torch.from_numpy(abs(X) + np.float32(0.5))
+    source = torch.jit.trace(lambda x: x.rsqrt().tanh(), x)
+    converted = graph(ROWS, "root = Abs(x)  r = Reciprocal(root)  y = Tanh(r)")
+    assert first_fault(span.compare(converted, source, [x]))[0] == "root"
+
+
+def test_a_slight_fault_is_not_lost_in_the_noise_of_the_next_layer_s_weights():
+    wide, back, gain = normal(6, 128), normal(128, 6), normal(6) + np.float32(2)
+    bias, step = normal(128), np.abs(back).max() / np.float32(7)
+    head, tail = "h = MatMul(x, w)  a = Add(h, b)  t = Tanh(a)", "m = MatMul(t, v)  y = Mul(m, gain)"
+    source = graph(ROWS, f"{head}  {tail}", w=wide, b=bias, v=back, gain=gain)
+
+    def twin(b):
+        rounded = {"q": np.round(back / step).astype("int8"), "s": step}
+        return graph(ROWS, f"{head}  v = DequantizeLinear(q, s)  {tail}", w=wide, b=b, gain=gain, **rounded)
+
+    assert not span.compare(source, twin(bias), [X]).faults
+    assert first_fault(span.compare(source, twin(bias + np.float32(0.3) * (np.arange(128) == 5)), [X])) == ("a", "a")
