@@ -13,7 +13,8 @@ _ALWAYS = re.compile(r"WriteFile$|Save|MergeV2Checkpoints|.*PyFunc|CreateSummary
 
 def outside_effects(nodes: Iterable[Proto], functions: Mapping[str, Proto]) -> Iterator[Proto]:
     """Among the nodes, and in the functions that they may call."""
-    pending, called = list(nodes), set()
+    pending = list(nodes)
+    called: set[str] = set()
     while pending:
         node = pending.pop()
         if _reaches_outside(node):

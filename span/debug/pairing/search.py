@@ -100,7 +100,7 @@ class Search:
         pairing = self._pairing
         encodings = None if pairing.is_paired(step) else misread(pairing, step)
         source = pairing.pairs.get(step.operands[0]) if encodings else None
-        if not encodings or not source or np.array_equal(*(one.zero_point for one in encodings)):
+        if not encodings or not source or np.array_equal(encodings[0].zero_point, encodings[1].zero_point):
             return None
         return pairing.measured(step, pairing.follower.real(step), source.partner, source.layout)
 
