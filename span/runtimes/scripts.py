@@ -31,6 +31,8 @@ def start(path):
 
 _OPENVINO = """
 def start(path):
+    # Importing either of these would report usage, and OpenVINO runs models without them.
+    sys.modules.update(dict.fromkeys(["openvino_telemetry", "openvino.tools.ovc"]))
     import openvino
 
     device = OPTIONS.pop("device", "CPU").upper()
