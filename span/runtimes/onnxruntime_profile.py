@@ -83,12 +83,7 @@ def _fused_nodes(written: Any, optimized: Any, flops: Mapping[str, int]) -> dict
     """
     nodes = {node.name or f"{node.op_type}_{index}": node for index, node in enumerate(written.node)}
     producers = {output: name for name, node in nodes.items() for output in node.output}
-    ends = {}
-    for kernel in optimized.node:
-        stem = unfused(kernel.name)
-        found = [*map(producers.get, kernel.output), stem if stem in nodes else None, producers.get(stem)]
-        if not kernel.op_type.startswith("Reorder") and (end := next(filter(None, found), None)):
-            ends[kernel.name or end] = kernel.op_type, end
+    ends = _ends(optimized, nodes, producers)
     taken = {end for _, end in ends.values()}
     fused = {}
     for kernel_name, (op_type, end) in ends.items():
@@ -101,3 +96,14 @@ def _fused_nodes(written: Any, optimized: Any, flops: Mapping[str, int]) -> dict
             covered.sort(key=lambda name: (nodes[name].op_type not in op_type, -flops.get(name, 0)))
         fused[kernel_name] = covered
     return fused
+
+
+def _ends(optimized: Any, nodes: Mapping[str, Any], producers: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    """Each kernel's type, and the written node at which it ends."""
+    ends = {}
+    for kernel in optimized.node:
+        stem = unfused(kernel.name)
+        found = [*map(producers.get, kernel.output), stem if stem in nodes else None, producers.get(stem)]
+        if not kernel.op_type.startswith("Reorder") and (end := next(filter(None, found), None)):
+            ends[kernel.name or end] = kernel.op_type, end
+    return ends

@@ -112,7 +112,8 @@ def test_torch_compile_runs_a_module_and_its_file(tmp_path):
             return {"sum": torch.sin(x) + pair[0], "product": x * pair[1]}
 
     examples = torch.tensor(sample(3)), [torch.ones(3), torch.full((3,), 2.0)]
-    assert span.compare(Net(), example_inputs=examples, on="torch.compile:aot_eager").ok
+    inputs = [sample(3, seed=seed) for seed in range(3)]
+    assert span.compare(Net().eval(), inputs=inputs, example_inputs=examples, on="torch.compile:aot_eager").ok
     torch.export.save(torch.export.export(Net(), examples), tmp_path / "net.pt2")
     assert span.compare(tmp_path / "net.pt2", on="torch.compile", trust=True).ok
     with pytest.raises(span.UsageError, match="--trust"):

@@ -35,14 +35,18 @@ def read_dump(recorded: Recorded) -> Dump:
     """Several paths are parts of one dump, as Polygraphy's inputs and outputs are."""
     if isinstance(recorded, Mapping):
         return Dump("the recording", [{str(name): np.asarray(value) for name, value in recorded.items()}], [])
-    paths = [recorded] if isinstance(recorded, str | os.PathLike) else recorded
-    if not isinstance(paths, list | tuple) or not paths or not all(isinstance(x, str | os.PathLike) for x in paths):
-        raise UsageError(f"recorded is a dict of arrays, or the path of {_KINDS}")
-    parts = [_read(Path(path)) for path in paths]
+    parts = list(map(_read, _paths(recorded)))
     if len({len(part.samples) for part in parts}) > 1:
         raise InputError("the recorded files hold different numbers of samples")
     samples = [dict(ChainMap(*same)) for same in zip(*(part.samples for part in parts), strict=True)]
     return Dump(" and ".join(part.title for part in parts), samples, [note for part in parts for note in part.notes])
+
+
+def _paths(recorded: Recorded) -> list[Path]:
+    paths = [recorded] if isinstance(recorded, str | os.PathLike) else recorded
+    if not isinstance(paths, list | tuple) or not paths or not all(isinstance(x, str | os.PathLike) for x in paths):
+        raise UsageError(f"recorded is a dict of arrays, or the path of {_KINDS}")
+    return list(map(Path, paths))
 
 
 def _read(path: Path) -> Dump:

@@ -1,6 +1,10 @@
 """The profile that an onnxruntime session wrote, read without the optimised graph whose kernels it names."""
 
+from collections.abc import Sequence
+
+from span.boundary.recording import KernelTime
 from span.errors import InputError
+from span.ir.expr import Expr
 from span.runtimes.onnxruntime_profile import runs_in, unfused
 from span.runtimes.profiles.placement import Graph, Placement
 from span.runtimes.profiles.timings import ProfileFile, Timings
@@ -17,6 +21,13 @@ def read(file: ProfileFile, graph: Graph) -> Timings:
     runs = [run for run in runs_in(file.text) if run]
     if not runs:
         raise InputError("it holds no whole run")
+    nodes = _nodes_by_kernel(runs, graph)
+    # The first run also allocates and packs.
+    timed = [[kernel._replace(nodes=nodes[kernel.nodes[0]]) for kernel in run] for run in runs[1:] or runs]
+    return Timings("onnxruntime", timed, [] if runs[1:] else ["it holds one run, which also had to warm up"])
+
+
+def _nodes_by_kernel(runs: list[list[KernelTime]], graph: Graph) -> dict[str | Expr, Sequence[str | Expr]]:
     kernels = {kernel.nodes[0]: kernel for run in runs for kernel in run}
     placement = Placement(graph, [kernel._replace(nodes=()) for kernel in kernels.values()])
     for at, (name, kernel) in enumerate(kernels.items()):
@@ -26,10 +37,7 @@ def read(file: ProfileFile, graph: Graph) -> Timings:
     # Kinds alone would also fit the profile of another model.
     if any(placement.nodes):
         placement.by_order(range(len(kernels)), graph.main)
-    nodes = {name: kernel.nodes for name, kernel in zip(kernels, placement.kernels(), strict=True)}
-    # The first run also allocates and packs.
-    timed = [[kernel._replace(nodes=nodes[kernel.nodes[0]]) for kernel in run] for run in runs[1:] or runs]
-    return Timings("onnxruntime", timed, [] if runs[1:] else ["it holds one run, which also had to warm up"])
+    return {name: kernel.nodes for name, kernel in zip(kernels, placement.kernels(), strict=True)}
 
 
 def _node(name: str, graph: Graph) -> str | None:

@@ -65,9 +65,7 @@ class Graph:
     """The source nodes that are computed in each run, by name. `main` are those outside loops, in the file's order."""
 
     def __init__(self, source: Source) -> None:
-        mod, exprs = source.mod, source.mod.exprs()
-        fixed = fixed_exprs(exprs)
-        origins = {e: e.span.origins[0] for e in exprs if e.span and e.span.origins and e.operands and e not in fixed}
+        mod, origins = source.mod, _computed(source.mod)
         parts: dict[Origin, list[Expr]] = defaultdict(list)
         for expr, origin in origins.items():
             parts[origin].append(expr)
@@ -93,6 +91,12 @@ class Graph:
     def find(self, name: str) -> str | None:
         """By a node's name, or by that of a result."""
         return self.node_named(name) or self.producer(name)
+
+
+def _computed(mod: Module) -> dict[Expr, Origin]:
+    """The source node of each expression that is neither a parameter nor decided by constants."""
+    fixed = fixed_exprs(exprs := mod.exprs())
+    return {e: e.span.origins[0] for e in exprs if e.span and e.span.origins and e.operands and e not in fixed}
 
 
 def _other_names(mod: Module, origins: dict[Expr, Origin]) -> dict[str, str]:
