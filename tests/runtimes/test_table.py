@@ -115,7 +115,7 @@ def test_torch_compile_runs_a_module_and_its_file(tmp_path):
     inputs = [sample(3, seed=seed) for seed in range(3)]
     assert span.compare(Net().eval(), inputs=inputs, example_inputs=examples, on="torch.compile:aot_eager").ok
     torch.export.save(torch.export.export(Net(), examples), tmp_path / "net.pt2")
-    assert span.compare(tmp_path / "net.pt2", on="torch.compile", trust=True).ok
+    assert span.compare(tmp_path / "net.pt2", on="torch.compile:aot_eager", trust=True).ok
     with pytest.raises(span.UsageError, match="--trust"):
         span.compare(tmp_path / "net.pt2", on="torch.compile")
 
