@@ -61,7 +61,7 @@ FORMAT = Format(
     recognizes=_recognizes,
     reference=_reference,
     cut=_cut,
-    runtime="litert",
+    runtime=lambda source: "tflite-micro" if source.options.get("kernels") == "micro" else "litert",
     channels_last=True,
     spelling=Spelling(names=_names),
 )

@@ -49,8 +49,9 @@ class Format:
     is run, and gets the inputs of a comparison as `example_inputs`.
 
     `reference(source)` runs the model in its own framework, as plainly as that allows, and records inner tensors.
-    `runtime` names the runtime that such a file ships on, where that is not the same thing. A converter to or from a
-    format with `channels_last` may have moved the channels of the inputs and outputs.
+    `runtime` names the runtime that such a file ships on, where that is not the same thing; it is a function if the
+    options decide. A converter to or from a format with `channels_last` may have moved the channels of the inputs and
+    outputs.
 
     `cut(source)` gives the file's own graph, of which it can write parts. `load` must then take `outputs`.
     """
@@ -63,7 +64,7 @@ class Format:
     recognizes: Callable[[object], bool] = lambda model: False
     needs_examples: Callable[[object], bool] = lambda model: False
     reference: Callable[[Source], Session] | None = None
-    runtime: str | None = None
+    runtime: str | Callable[[Source], str] | None = None
     spelling: Spelling = Spelling()
     channels_last: bool = False
     cut: Callable[[Source], FileGraph] | None = None
@@ -81,6 +82,11 @@ class Source:
     @property
     def path(self) -> Path | None:
         return Path(self.model) if isinstance(self.model, str | os.PathLike) else None
+
+    @property
+    def own_runtime(self) -> str | None:
+        runtime = self.format.runtime if self.format else None
+        return runtime(self) if callable(runtime) else runtime
 
 
 def comes_from(model: object, *packages: str) -> bool:

@@ -164,15 +164,15 @@ def _shipping(
 ) -> Shipping | None:
     """With one model, a runtime that was chosen, or a framework that is its own runtime, is the other side already."""
     source, title, alone = sources[-1], findings.titles[len(sources) - 1], len(sources) == 1
-    if on is None and source.format is not None and source.format.runtime is not None:
+    if on is None and source.own_runtime is not None:
         start_ahead()
     if on == "none" or (alone and on is not None) or (on is None and source.format is None):
         return None
     if on is not None:
         return Shipping(RuntimeRecorder(source, findings.mods[-1], on, options), title, findings, chose=True)
     assert source.format is not None
-    if source.format.runtime is not None:
-        recorder: Recorder = RuntimeRecorder(source, findings.mods[-1], source.format.runtime, {})
+    if source.own_runtime is not None:
+        recorder: Recorder = RuntimeRecorder(source, findings.mods[-1], source.own_runtime, {})
     elif source.format.reference is not None and source.path is not None and not alone:
         recorder = Recorder(findings.mods[-1], "its own framework", partial(source.format.reference, source))
     else:

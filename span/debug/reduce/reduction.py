@@ -46,8 +46,8 @@ def reduce(
         raise UsageError(f"tolerance is a share of a tensor's magnitude, from 0 to below 1, not {tolerance!r}")
     samples = DataSet(inputs, data)
     (source,) = open_sources([model], options, None)
-    format_ = cuttable_format(source)
-    runtime = format_.runtime if on is None else on
+    cuttable_format(source)
+    runtime = source.own_runtime if on is None else on
     check_runtime(runtime, on_options)
     if runtime is None or runtime == "none":
         raise UsageError("a model is reduced on a runtime; name one with on= or --on")
