@@ -22,13 +22,17 @@ _loaded: weakref.WeakKeyDictionary[Module, tuple[Path, int, Format, Mapping[str,
 
 def all_formats() -> Iterator[Format]:
     """Those with a magic number come before those told by their structure. None of them imports its framework yet."""
-    from importers.onnx.format import FORMAT as ONNX
-    from importers.pytorch.format import FORMAT as PYTORCH
-    from importers.tensorflow.format import FORMAT as TENSORFLOW
     from importers.tflite.format import FORMAT as TFLITE
     from span.storage.format import FORMAT as SPAN
 
-    yield from (SPAN, TFLITE, PYTORCH, ONNX, TENSORFLOW)
+    yield from (SPAN, TFLITE)
+
+    # Loading these takes as long as importing a TFLite file does, so it waits until they are needed.
+    from importers.onnx.format import FORMAT as ONNX
+    from importers.pytorch.format import FORMAT as PYTORCH
+    from importers.tensorflow.format import FORMAT as TENSORFLOW
+
+    yield from (PYTORCH, ONNX, TENSORFLOW)
     yield from plugin_formats()
 
 

@@ -42,7 +42,9 @@ class Shipping:
         runner = recorded.recordings[0].runner
         self._findings.note(f"{self._title} also ran on {runner}{'' if self.chose else ', once, with default options'}")
         outputs = [found for call, values in enumerate(ours) for found in recorded.outputs(call, values)]
-        if differing := self._differing(outputs):
+        if differing := self._differing(
+            [one for one in outputs if not (one[-1] and recorded.follows_a_ranking(one[0]))]
+        ):
             self._report(runner, *differing[:3])
         if self.chose:
             rows = recorded.rows(outputs_agree=differing is None)

@@ -20,7 +20,9 @@ from span.debug.pairing.localization import localized
 from span.debug.pairing.pairs import Divergence, Pair
 from span.debug.pairing.reference import REACH, shared_provenance
 from span.debug.pairing.regrouping import baked_size
-from span.debug.tracing.steps import Step, descendants
+from span.debug.tracing.steps import Step, descendants, replayed
+from span.errors import ExecutionError
+from span.ir.dtypes import convert
 
 # Two models that differ in more places than this have other weights altogether.
 MOST_FAULTS = 10
@@ -198,7 +200,7 @@ class Search:
             # Rounding may decide how many elements there are, as it does in a suppression of boxes.
             others = itertools.islice(perturbations(pairing.follower, pair.step, Roundings.FLOAT32), 4)
             return any(np.shape(other) != np.shape(value) for other in others)
-        if pairing.agrees(pair, value, Roundings.FLOAT32):
+        if self._agrees_on_equal_operands(pair) or pairing.agrees(pair, value, Roundings.FLOAT32):
             return True
         run = pairing.reference.run.fork()
         for source in {source for step in pairing.region(pair.partner) for source in step.sources}:
@@ -207,3 +209,19 @@ class Search:
         draws = (pair.partner.real(draw) for draw in perturbations(run, pair.partner, Roundings.FLOAT32))
         fitting = (pair.layout.apply(draw) if np.shape(draw) == own.shape else draw for draw in draws)
         return pairing.judge.explains(value, pairing.expected(pair), pairing.expected(pair), fitting)
+
+    def _agrees_on_equal_operands(self, pair: Pair) -> bool:
+        """An anchor keeps its own value if that is close. A logarithm magnifies what is left in small elements."""
+        pairing, run = self._pairing, self._pairing.follower
+        region = pairing.region(pair.step, REACH)
+        anchors = (pairing.pairs.get(one) for step in region for one in step.sources if run.is_anchored(one))
+        equal = {
+            one.step: convert(pairing.expected(one), run.value(one.step).dtype)
+            for one in anchors
+            if one and one.layout and one.step.is_real and not one.step.code and not one.imposed
+        }
+        try:
+            value = pair.step.real(replayed(region, run.value, equal)[pair.step])
+        except ExecutionError:
+            return False  # Sizes that were worked out from the run's own values do not fit these.
+        return pairing.judge.accepts(pairing.measured(pair.step, value, pair.partner, pair.layout).errors, value)
