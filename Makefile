@@ -9,6 +9,8 @@ WORKERS ?= 2
 export ORT_DISABLE_TELEMETRY := 1
 export TF_CPP_MIN_LOG_LEVEL := 3
 export TF_ENABLE_ONEDNN_OPTS := 0
+# Packages are installed uncompiled. Without cached bytecode, each child process of a test would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint cross-tools conformance benchmarks
 
