@@ -3,7 +3,7 @@
 from typing import Literal
 
 from span import ops
-from span.ir.dtypes import INT64, integer_range, is_float
+from span.ir.dtypes import INT64, float_limits, integer_range, is_float
 from span.ir.expr import Expr
 from span.ops.shapes import Size, along_axis, index_scalar
 
@@ -38,6 +38,4 @@ def _neutral(data: Expr, combine: Combine) -> float:
         return int(combine == "multiply")
     if not is_float(data.dtype):
         return integer_range(data.dtype)[combine == "min"]
-    from ml_dtypes import finfo
-
-    return float(finfo(data.dtype).max) * (1 if combine == "min" else -1)
+    return float(float_limits(data.dtype).max) * (1 if combine == "min" else -1)

@@ -84,6 +84,15 @@ def is_integer(dtype: DType) -> bool:
     return kind(dtype) in ("int", "uint")
 
 
+def float_limits(dtype: DType) -> Any:
+    """`finfo` of any float. Loading ml_dtypes takes most of a second, so NumPy answers for its own."""
+    if dtype.isbuiltin == 1:
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
+
+
 def integer_range(dtype: DType) -> tuple[int, int]:
     """The least and the greatest value of an integer dtype, 2- and 4-bit ones included."""
     bits = int(dtype.name.rpartition("int")[2])

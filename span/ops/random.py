@@ -3,7 +3,7 @@
 import numpy as np
 
 from span.ir.attributes import DTypeAttr
-from span.ir.dtypes import Array, DType, as_dtype, is_float
+from span.ir.dtypes import Array, DType, as_dtype, float_limits, is_float
 from span.ir.expr import Expr
 from span.ir.op import Op
 from span.ir.types import TensorType
@@ -17,10 +17,8 @@ def _random_type(shape: Expr, *, dtype: DTypeAttr) -> TensorType:
 
 
 def _run_uniform(shape: Array, *, dtype: DType) -> Array:
-    from ml_dtypes import finfo
-
     # Multiples of the dtype's step at 1, so that neither rounding nor adding 1 leaves the interval.
-    steps = 2 ** int(finfo(dtype).nmant)
+    steps = 2 ** int(float_limits(dtype).nmant)
     return np.asarray(np.random.default_rng().integers(0, steps, shape.tolist()) / steps)
 
 

@@ -4,7 +4,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from span.ir.dtypes import DType, compute_dtype, kind
+from span.ir.dtypes import DType, compute_dtype, float_limits, kind
 from span.ir.expr import Call, Constant, Expr
 from span.ir.known import concrete
 
@@ -46,6 +46,4 @@ def precision(dtype: DType) -> float:
     """The distance from 1 to the next float of this dtype."""
     if dtype.type in (np.float16, np.float32, np.float64):
         return float(np.finfo(dtype).eps)
-    from ml_dtypes import finfo
-
-    return float(finfo(dtype).eps)
+    return float(float_limits(dtype).eps)

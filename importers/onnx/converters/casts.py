@@ -1,6 +1,5 @@
 """Conversions between element types."""
 
-import ml_dtypes
 import numpy as np
 import onnx
 
@@ -8,7 +7,7 @@ from importers.onnx.converters.operands import choice
 from importers.onnx.table import converter
 from importers.onnx.value_types import dtype_of
 from span import ops
-from span.ir.dtypes import FLOAT32, FLOAT64, STRING, DType
+from span.ir.dtypes import FLOAT32, FLOAT64, STRING, DType, float_limits
 from span.ir.expr import Expr
 from span.ops import strings
 
@@ -44,7 +43,7 @@ def converted(x: Expr, dtype: DType, saturate: int = 1, round_mode: str = "up") 
     if dtype.name == "float8_e8m0fnu":
         return _power_of_two(x, dtype, saturate, round_mode)
     if saturate and dtype.name.startswith("float8"):
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(float_limits(dtype).max)
         x = ops.clip(x if x.dtype == FLOAT64 else ops.cast(x, FLOAT32), -largest, largest)
     return ops.cast(x, dtype)
 

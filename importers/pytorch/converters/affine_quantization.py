@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from importers.common.nodes import Unsupported
@@ -12,7 +11,7 @@ from importers.pytorch.converters.creation import dtype_or
 from importers.pytorch.promotion import Scalar, as_tensor, promote_types
 from importers.pytorch.table import aten
 from span import ops
-from span.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, compute_dtype, integer_range, is_integer
+from span.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, compute_dtype, float_limits, integer_range, is_integer
 from span.ir.expr import Expr
 from span.ops.elementwise import widen
 from span.ops.shapes import Size, along_axis
@@ -250,7 +249,7 @@ def choose_affine(
         own if given is None else given
         for given, own in zip((quant_min, quant_max), integer_range(target_dtype), strict=True)
     )
-    eps = float(ml_dtypes.finfo(x.dtype).smallest_normal) if eps is None else eps
+    eps = float(float_limits(x.dtype).smallest_normal) if eps is None else eps
     low, high = _extent_of_blocks(x, block_size, keepdim)
     if mapping_type == "ASYMMETRIC":
         scale, zero_point = _asymmetric(low, high, least, most, eps)

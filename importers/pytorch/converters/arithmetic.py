@@ -10,7 +10,7 @@ from importers.pytorch.axes import on_numbers
 from importers.pytorch.promotion import Scalar, as_float, as_tensor, compute, promoted, result_type
 from importers.pytorch.table import aten
 from span import ops
-from span.ir.dtypes import BOOL, FLOAT64, is_float, kind
+from span.ir.dtypes import BOOL, FLOAT64, float_limits, is_float, kind
 from span.ir.expr import Expr
 from span.ops.activations import rounded_once
 
@@ -258,9 +258,7 @@ def logit(x: Expr, eps: float | None = None) -> Expr:
 def nan_to_num(x: Expr, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Expr:
     if not is_float(x.dtype):
         return x
-    from ml_dtypes import finfo
-
-    largest = float(finfo(x.dtype).max)
+    largest = float(float_limits(x.dtype).max)
     finite = ops.where(ops.equal(x, math.inf), largest if posinf is None else posinf, x)
     finite = ops.where(ops.equal(x, -math.inf), -largest if neginf is None else neginf, finite)
     return ops.where(ops.is_nan(x), nan or 0.0, finite)

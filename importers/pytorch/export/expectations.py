@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from importers.common.builder import Builder
@@ -10,7 +9,7 @@ from importers.pytorch.evaluation.evaluator import Evaluator
 from importers.pytorch.export.graph import Declared, ExportNode, Recorded
 from importers.pytorch.values import Tensor, number_expr, tensors_in
 from span import ops
-from span.ir.dtypes import INT64, Array, is_float
+from span.ir.dtypes import INT64, Array, float_limits, is_float
 from span.ir.expr import Constant, Expr
 from span.ops.control import after
 from span.ops.elementwise import widen
@@ -64,7 +63,7 @@ def _agrees(actual: Expr, expected: Array) -> Expr:
     same = ops.equal(actual, wanted)
     if is_float(actual.dtype):
         magnitudes = np.abs(expected.astype(np.float64))
-        share = max(_TOLERANCE, _NARROW_UNITS * float(ml_dtypes.finfo(actual.dtype).eps))
+        share = max(_TOLERANCE, _NARROW_UNITS * float(float_limits(actual.dtype).eps))
         near = ops.less_equal(
             ops.abs(widen(actual) - widen(wanted)), share * float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
         )

@@ -13,7 +13,19 @@ import torch
 from torch import Tensor
 
 from span.errors import TypeCheckError
-from span.ir.dtypes import FLOAT32, INT32, INT64, Array, DType, as_dtype, convert, integer_range, is_float, is_integer
+from span.ir.dtypes import (
+    FLOAT32,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    as_dtype,
+    convert,
+    float_limits,
+    integer_range,
+    is_float,
+    is_integer,
+)
 from span.ir.types import TensorType
 
 UINT64: DType = np.dtype(np.uint64)
@@ -94,9 +106,7 @@ def narrowing(dtype: DType) -> Callable[[Tensor], Tensor]:
 
 
 def _rounding(dtype: DType) -> Callable[[Tensor], Tensor]:
-    from ml_dtypes import finfo
-
-    limits = finfo(dtype)
+    limits = float_limits(dtype)
     largest, least_step, steps_per_binade = float(limits.max), float(limits.smallest_subnormal), 2 ** int(limits.nmant)
     with np.errstate(all="ignore"):
         # Some of these types saturate, some have infinities, and some only NaN.

@@ -10,7 +10,7 @@ from span.debug.judge.noise import ROUNDOFF
 from span.debug.judge.padding import Padding
 from span.debug.measures import Errors, errors, is_informative, is_numeric, ordinary, widened
 from span.debug.tracing.steps import Step
-from span.ir.dtypes import Array, kind
+from span.ir.dtypes import Array, float_limits, kind
 from span.ir.values import Value
 
 # What float32 may add between two anchors, as a share of the tensor's largest value: a few ops, each of which may sum
@@ -126,9 +126,7 @@ def clipping(step: Step, expected: Array) -> Clipping | None:
     if step.encoding:
         (low, high), margin = step.encoding.limits(expected.shape), step.encoding.step(expected.shape)
     elif step.stored_as is not None:
-        from ml_dtypes import finfo
-
-        high, margin = np.asarray(finfo(step.stored_as).max, np.float32), np.zeros((), np.float32)
+        high, margin = np.asarray(float_limits(step.stored_as).max, np.float32), np.zeros((), np.float32)
         low = -high
     else:
         return None

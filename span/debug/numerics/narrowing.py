@@ -7,7 +7,7 @@ import numpy as np
 from span.debug.numerics.ranges import Range
 from span.debug.numerics.report import Trouble
 from span.errors import TypeCheckError, UsageError, counted
-from span.ir.dtypes import DTypeLike, as_dtype, is_float
+from span.ir.dtypes import DTypeLike, as_dtype, float_limits, is_float
 from span.ir.expr import Call, Constant
 from span.ir.values import Value
 
@@ -18,8 +18,6 @@ _BOUNDS = ("clip", "minimum", "maximum")
 
 class NarrowFloat:
     def __init__(self, given: DTypeLike) -> None:
-        from ml_dtypes import finfo
-
         refusal = UsageError(f"dtype is the float to check against, such as float16 or bfloat16, not {given!r}")
         try:
             dtype = as_dtype(given)
@@ -27,7 +25,7 @@ class NarrowFloat:
             raise refusal from error
         if not is_float(dtype):
             raise refusal
-        limits = finfo(dtype)
+        limits = float_limits(dtype)
         self.name = dtype.name
         self.largest = float(limits.max)
         self._smallest_normal = float(limits.smallest_normal)

@@ -7,7 +7,7 @@ import numpy as np
 
 from span.analysis.quantization import keeps_encoding
 from span.errors import TypeCheckError
-from span.ir.dtypes import FLOAT32, Array, DType, convert, is_float, is_integer
+from span.ir.dtypes import FLOAT32, Array, DType, convert, float_limits, is_float, is_integer
 from span.ir.expr import Call, Constant, Expr, Var
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType, Type
 from span.ir.values import Value
@@ -70,9 +70,7 @@ def narrowed_value(value: Value, type_: Type) -> Value:
 
 def float_spacing(values: Array, dtype: DType) -> Array:
     """The distance from each value to the next that `dtype` has."""
-    from ml_dtypes import finfo
-
-    limits = finfo(dtype)
+    limits = float_limits(dtype)
     exponents = np.frexp(np.maximum(np.abs(np.nan_to_num(values, posinf=0, neginf=0)), float(limits.smallest_normal)))[
         1
     ]

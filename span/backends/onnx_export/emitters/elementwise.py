@@ -9,7 +9,7 @@ from span.backends.onnx_export.element_types import element_code
 from span.backends.onnx_export.emitters import integers
 from span.backends.onnx_export.emitters.table import direct, emitter
 from span.backends.onnx_export.operators import Site
-from span.ir.dtypes import BOOL, DType, integer_range, is_float, is_integer
+from span.ir.dtypes import BOOL, DType, float_limits, integer_range, is_float, is_integer
 from span.ir.expr import Expr
 from span.ir.types import TensorType
 from span.ops.activations import rounded_once
@@ -145,9 +145,7 @@ def random_normal(site: Site, shape: Expr, *, dtype: DType) -> Expr:
 
 @emitter("random_uniform")
 def random_uniform(site: Site, shape: Expr, *, dtype: DType) -> Expr:
-    from ml_dtypes import finfo
-
     values = _random("RandomUniformLike", site, shape, dtype)
     # Rounding to a narrow float could give 1.
-    steps = 2.0 ** int(finfo(dtype).nmant)
+    steps = 2.0 ** int(float_limits(dtype).nmant)
     return values if values.dtype == dtype else ops.cast(ops.floor(values * steps) / steps, dtype)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from span.backends.torch.table import kernel, on_floats, on_integers
 from span.backends.torch.tensors import carrier, torch_dtype
-from span.ir.dtypes import DType, integer_range, is_integer, kind
+from span.ir.dtypes import DType, float_limits, integer_range, is_integer, kind
 from span.ir.expr import Call, Constant
 
 _SAME_NAME = """
@@ -161,10 +161,8 @@ def _special(*operands: Tensor, function: str) -> Tensor:
 
 @kernel("random_uniform")
 def _random_uniform(shape: list[int], *, dtype: DType, device: torch.device) -> Tensor:
-    from ml_dtypes import finfo
-
     # Multiples of the dtype's step at 1, so that neither rounding nor adding 1 leaves the interval.
-    steps = 2 ** int(finfo(dtype).nmant)
+    steps = 2 ** int(float_limits(dtype).nmant)
     return torch.randint(steps, shape, device=device).to(torch_dtype(dtype)) / steps
 
 
