@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from span.errors import UsageError
 from span.support.quoting import printable
@@ -17,16 +17,19 @@ from span.support.quoting import printable
 # own folder may well be called "torch", so the package's name alone is not enough.
 _LIBRARY_PATH = re.compile(
     r"""
-      -packages/(torch|tensorflow\w*|(tf_)?keras|onnxscript|span|importers)/
+      -packages/(torch|tensorflow\w*|(tf_)?keras|onnxscript|jax|jaxlib|flax|span|importers)/
     | (^|/)torch/((nn|fx|jit|export|onnx|autograd|amp|ao|utils|_[a-z]\w*)/|(functional|overrides|_\w+)\.py$)
     | (^|/)tensorflow(_core|_estimator)?/(python|lite/python)/
     | (^|/)(tf_)?keras/(src|engine|layers|saving|utils|backend)(/|\.py$)
+    | (^|/)(jax/_src|flax/(core|linen|nnx))/
     | /lib/python3\.\d+/(?!site-packages|dist-packages)
     | ^<(eval_with_key|frozen\ )
     """,
     re.VERBOSE,
 )
 _OWN_FOLDERS = tuple(f"{Path(__file__).parents[2].as_posix()}/{name}/" for name in ("span", "importers"))
+
+Columns: TypeAlias = tuple[int, int | None]
 
 _LARGEST_SOURCE = 1 << 24
 _LONGEST_SHOWN = 200
@@ -43,12 +46,29 @@ def is_library_file(file: str) -> bool:
     return path.startswith(_OWN_FOLDERS) or _LIBRARY_PATH.search(path) is not None
 
 
-class Frame(NamedTuple):
-    """One line of a Python call stack."""
-
+class _Line(NamedTuple):
     file: str
     line: int
     function: str = ""
+
+
+class Frame(_Line):
+    """One line of a Python call stack, and the `columns` of the expression on it, if the framework kept them.
+
+    They are its start and its end as Python counts them: in bytes of UTF-8, from 0. The end is None if the expression
+    goes on to later lines. A frame unpacks and compares as its first three fields, so two calls on one line are equal.
+    """
+
+    columns: Columns | None = None
+
+    def __new__(cls, file: str, line: int, function: str = "", *, columns: Columns | None = None) -> Frame:
+        frame = tuple.__new__(cls, (file, line, function))
+        if columns is not None:
+            frame.columns = _checked_columns(columns)
+        return frame
+
+    def _replace(self, **changes: Any) -> Frame:
+        return Frame(**{**self._asdict(), "columns": self.columns, **changes})
 
     @property
     def basename(self) -> str:
@@ -57,18 +77,54 @@ class Frame(NamedTuple):
     @property
     def text(self) -> str:
         """The line itself, if its file is here. A model names the file, so only Python source is read."""
+        return printable(_shown(self._source_line()))
+
+    @property
+    def underline(self) -> str:
+        """Carets to print below `text`, under the expression. Empty if its columns are not known."""
+        line = self._source_line() if self.columns else ""
+        shown, marked = _shown(line), self.characters(line)
+        if marked is None or not shown.isprintable():
+            return ""
+        start, end = (len(line[:at].lstrip().expandtabs(4)) for at in marked)
+        return (" " * start + "^" * (end - start))[: len(shown)].rstrip()
+
+    def characters(self, line: str) -> tuple[int, int] | None:
+        """The expression's start and end in the text of its whole line. None if its columns do not fit that text."""
+        if self.columns is None:
+            return None
+        encoded, (start, end) = line.rstrip().encode(errors="replace"), self.columns
+        end = len(encoded) if end is None else end
+        if not start < end <= len(encoded):
+            return None
+        return len(encoded[:start].decode(errors="ignore")), len(encoded[:end].decode(errors="ignore"))
+
+    def _source_line(self) -> str:
         path = Path(self.file)
         try:
             if path.suffix != ".py" or not path.is_file() or path.stat().st_size > _LARGEST_SOURCE:
                 return ""
             with path.open(encoding="utf-8", errors="replace") as file:
-                line = next(itertools.islice(file, self.line - 1, None), "")
+                return next(itertools.islice(file, self.line - 1, None), "")
         except (OSError, ValueError):
             return ""
-        return printable(line.strip().expandtabs(4)[:_LONGEST_SHOWN])
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.columns is None else f"{super().__repr__()[:-1]}, columns={self.columns})"
 
     def __str__(self) -> str:
         return f"{printable(self.basename)}:{self.line}"
+
+
+def _shown(line: str) -> str:
+    return line.strip().expandtabs(4)[:_LONGEST_SHOWN]
+
+
+def _checked_columns(columns: object) -> Columns:
+    match columns:
+        case [int(start), int() | None as end] if start >= 0 and (end is None or end >= start):
+            return start, end
+    raise UsageError(f"a frame's columns are a start from 0, and an end or None, not {columns!r}")
 
 
 @dataclass(frozen=True, slots=True)

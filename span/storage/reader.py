@@ -155,6 +155,8 @@ def _spans(manifest: Manifest) -> list[Span]:
         Frame(_checked(file, str), _checked(line, int), _checked(function, str))
         for file, line, function in manifest["frames"]
     ]
+    for number, *columns in manifest.get("columns", ()):
+        frames[number] = _entry(frames, number)._replace(columns=columns)
     origins = []
     for id_, *names, stack, recovered in manifest["origins"]:
         framework, node, op_type, scope = (_checked(name, str) for name in names)

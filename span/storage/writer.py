@@ -8,7 +8,7 @@ from span.ir.attributes import freeze
 from span.ir.dtypes import STRING, Array, dtype_name
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
 from span.ir.known import concrete
-from span.ir.spans import Frame, Origin, Span
+from span.ir.spans import Columns, Frame, Origin, Span
 from span.ir.visit import walk
 from span.module import Module, require_module
 from span.storage.container import aligned, write_container
@@ -49,7 +49,7 @@ class _Encoder:
         self._mod = mod
         self._spans = span_table(mod)
         self._numbers = {expr: number for number, expr in enumerate(walk([mod.main]))}
-        self._frames: dict[Frame, int] = {}
+        self._frames: dict[tuple[Frame, Columns | None], int] = {}
         self._tensors: list[Any] = []
         self._tensor_numbers: dict[int, int] = {}
         self._offset = 0
@@ -77,7 +77,10 @@ class _Encoder:
             "results": [number for number, span in enumerate(spans.spans) if span.is_result],
             "absorbed": [[spans.number(gone), spans.number(kept), relation] for gone, kept, relation in mod.absorbed],
         }
-        return {**graph, "frames": list(self._frames), "tensors": self._tensors}
+        # They have a table of their own, which a release that knows no columns passes over.
+        if columns := [[number, *columns] for (_, columns), number in self._frames.items() if columns]:
+            graph["columns"] = columns
+        return {**graph, "frames": [frame for frame, _ in self._frames], "tensors": self._tensors}
 
     def _expr(self, expr: Expr) -> dict[str, Any]:
         try:
@@ -129,7 +132,7 @@ class _Encoder:
         return self._tensor_numbers[id(data)]
 
     def _origin(self, origin: Origin) -> list[Any]:
-        frames = [self._frames.setdefault(frame, len(self._frames)) for frame in origin.frames]
+        frames = [self._frames.setdefault((frame, frame.columns), len(self._frames)) for frame in origin.frames]
         return [origin.id, origin.framework, origin.node, origin.op_type, origin.scope, frames, origin.recovered]
 
     def _part(self, part: Origin | Span) -> Any:

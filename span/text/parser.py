@@ -2,7 +2,7 @@
 
 import graphlib
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from span.ir.equal import arrays_identical
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While
 from span.ir.known import SYMBOLIC_DTYPES, is_small, known_array
 from span.ir.op import all_ops
-from span.ir.spans import Absorption, Frame, Origin, Span
+from span.ir.spans import Absorption, Columns, Frame, Origin, Span
 from span.ir.types import TensorType, may_match
 from span.module import Module, Quantization, State
 from span.provenance.implied import implied_results
@@ -407,7 +407,7 @@ def _text(value: object) -> str:
 
 def _frame(value: object) -> Frame:
     match value:
-        case (str(place), str(function)) if ":" in place:
+        case (str(place), str(function), *columns) if ":" in place:
             file, _, line = place.rpartition(":")
-            return Frame(file, int(line), function)
-    raise ValueError(f'a frame is ["file:line", "function"], not {value!r}')
+            return Frame(file, int(line), function, columns=cast(Columns, tuple(columns)) or None)
+    raise ValueError(f'a frame is ["file:line", "function"], then perhaps two columns, not {value!r}')

@@ -44,7 +44,7 @@ def provenance_records(table: SpanTable, mod: Module) -> list[str]:
 
 
 def _origin_record(origin: Origin) -> str:
-    frames = [(f"{frame.file}:{frame.line}", frame.function) for frame in origin.frames]
+    frames = [(f"{frame.file}:{frame.line}", frame.function, *(frame.columns or ())) for frame in origin.frames]
     details = {"op_type": origin.op_type, "scope": origin.scope, "frames": frames, "recovered": origin.recovered}
     given = {name: value for name, value in details.items() if value}
     return _record("origin", id=origin.id, framework=origin.framework, node=origin.node, **given)

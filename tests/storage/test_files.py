@@ -157,3 +157,20 @@ def test_the_importers_other_options(path):
 def test_options_that_cannot_be_honoured_are_refused(path, options, message):
     with pytest.raises(span.UsageError, match=message):
         span.load(path, **options)
+
+
+def test_columns_are_kept_by_a_file_and_by_the_text(path):
+    columns = [(4, 11), (14, None), None]
+    frames = tuple(span.Frame("net.py", 7, "forward", columns=each) for each in columns)
+    mod = module(span.set_span(ops.relu(tensor("x", 2)), span.Origin("jax", "act", frames=frames)))
+    span.save(mod, path)
+    for loaded in (span.load(path), span.parse(mod.astext(detail="full"), {})):
+        assert [frame.columns for frame in loaded.main.body.span.node.frames] == columns
+    for damaged in ([[0, 5, 1]], [[99, 0, 1]], [[0, "x", 1]]):
+        with pytest.raises(span.InvalidModelError, match="damaged"):
+            span.load(rewritten(path, lambda manifest, table=damaged: {**manifest, "columns": table}))
+
+
+@pytest.mark.parametrize("build", [layers, control_flow])
+def test_files_of_version_2_from_before_columns_still_open(build):
+    assert_same_module(span.load(FIXTURES / f"v2_{build.__name__}.span"), build())

@@ -6,6 +6,8 @@ move or drop other nodes:
     {"name": source name, "part": true, "origins": [origin, ...], "absorbed": [origin, ...]}
     origin: {"framework": ..., "node": ..., "op_type": ..., "scope": ..., "frames": [[file, line, function], ...]}
 
+A frame whose columns are known ends with them: its start, and its end or null.
+
 `part` says that the node does not yield the result of its first origin. The first release did not write it,
 and there a part is told by a name that is not its origin's.
 
@@ -69,8 +71,15 @@ def _read_origin(entry: object) -> Origin | None:
     stack = _list_at(entry, "frames")
     # With one frame missing, its caller would pass for the location.
     whole = all(isinstance(frame, list) and list(map(type, frame[:3])) == [str, int, str] for frame in stack)
-    frames = tuple(Frame(*frame[:3]) for frame in stack) if whole else ()
+    frames = tuple(map(_read_frame, stack)) if whole else ()
     return Origin(framework, node, op_type, scope, frames, recovered=True)
+
+
+def _read_frame(entry: list[Any]) -> Frame:
+    match entry[3:5]:
+        case [int(start), int() | None as end] if start >= 0 and (end is None or end >= start):
+            return Frame(*entry[:3], columns=(start, end))
+    return Frame(*entry[:3])
 
 
 class SpanWriter:
@@ -116,10 +125,13 @@ class SpanWriter:
 
 
 def _records(origins: Sequence[Origin]) -> list[dict[str, Any]]:
-    return [
-        _without_empty({field: getattr(origin, field) for field in (*_TEXT_FIELDS, "frames")}) | {"node": origin.node}
-        for origin in origins
-    ]
+    return [_record(origin) for origin in origins]
+
+
+def _record(origin: Origin) -> dict[str, Any]:
+    texts = {field: getattr(origin, field) for field in _TEXT_FIELDS}
+    frames = [[*frame, *(frame.columns or ())] for frame in origin.frames]
+    return _without_empty({**texts, "frames": frames}) | {"node": origin.node}
 
 
 def _without_empty(record: dict[str, Any]) -> dict[str, Any]:

@@ -84,3 +84,13 @@ def test_an_unknown_choice_of_paths():
 )
 def test_a_part_is_told_by_its_flag_or_in_the_first_format_by_its_name(record, is_result):
     assert read_provenance({SPAN_KEY: json.dumps({**record, "origins": [{"node": "fc"}]})})[1] == is_result
+
+
+def test_columns_follow_the_three_fields_that_every_release_reads():
+    columns = [(4, 11), (14, None), None]
+    origin = Origin("jax", "n", frames=tuple(Frame("net.py", 7, "f", columns=each) for each in columns))
+    entries = SpanWriter("relative").entries(Span("n", [origin]))
+    assert '[["net.py",7,"f",4,11],["net.py",7,"f",14,null],["net.py",7,"f"]]' in entries[SPAN_KEY]
+    assert [frame.columns for frame in read_origins(entries)[0].frames] == columns
+    (damaged,) = read_origins({SPAN_KEY: entries[SPAN_KEY].replace("4,11", '4,"x"')})
+    assert [frame.columns for frame in damaged.frames] == [None, *columns[1:]]
