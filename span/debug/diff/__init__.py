@@ -1,0 +1,1 @@
+"""What changed between two models. `differ` describes the method."""
