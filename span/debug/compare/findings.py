@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from span.analysis.quantization import FINEST_FIRST, Arithmetic
+from span.debug.compare.ranking import Ranking, WorstSamples
 from span.debug.compare.report import Comparison, Coverage, OutputRow, Row, Status
 from span.debug.judge.outputs import OutputTally
 from span.debug.judge.requirements import Requirement
@@ -37,6 +38,7 @@ class Findings:
         self.nodes: tuple[set[Hashable], set[Hashable]] = set(), set()
         self.paired: tuple[set[Hashable], set[Hashable]] = set(), set()
         self.rows: dict[Hashable, Row] = {}
+        self.worst = WorstSamples()
         self._order: dict[Hashable, int] = {}
         self._notes: dict[str, None] = {}
         self._requirements = requirements
@@ -71,6 +73,9 @@ class Findings:
         outputs = [self._output_row(names, tally) for names, tally in self.tallies.items()]
         self._check_requirements_apply()
         rows = [self.rows[key] for key in sorted(self.rows, key=self._order.__getitem__)]
+        required = {names: one for names, one in self.tallies.items() if self._requirements_of(names, one)}
+        ranking = Ranking(self.mods[0], rows, self.worst, required or self.tallies)
+        rows = [replace(row, _effect=ranking) for row in rows]
         precision: Arithmetic = max(
             (one.arithmetic for one in self.tallies.values()), key=FINEST_FIRST.index, default="float32"
         )

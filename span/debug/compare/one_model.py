@@ -52,6 +52,7 @@ class OneModel:
             self._faults.search(severity_of(self._recorder, steady, findings.tolerance))
         agreements = [self._tally(recorded, call, found) for call, found in enumerate(outputs)]
         findings.add_rows(recorded.rows(outputs_agree=all(agreements)))
+        findings.worst.offer(calls[0], list(findings.tallies.values()))
         ran, compared = recorded.nodes()
         findings.nodes[0].update(ran)
         findings.paired[0].update(compared)

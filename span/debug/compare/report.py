@@ -1,6 +1,6 @@
 """What `compare` returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -14,6 +14,15 @@ from span.support.rendering import Block, Report
 Status: TypeAlias = Literal["ok", "mismatch", "inconclusive"]
 
 
+class RowEffect(NamedTuple):
+    output_error: float
+    cause: str
+    ranges: str
+
+
+NO_EFFECT = RowEffect(0.0, "", "")
+
+
 @dataclass(frozen=True)
 class Row:
     """A tensor of the first model, and the one that stands for it in the second or in the framework.
@@ -24,6 +33,8 @@ class Row:
     The four errors compare the two runs, so they hold all that built up on the way. `added_error` is
     this layer's share: the root-mean-square error, relative to the tensor's, when its inputs are equal.
     All are from the `sample`, and the `step` among its calls, in which a fault first shows, or else from the worst.
+
+    `output_error`, `cause` and `ranges` need more runs, which are made for all rows when one of them is first read.
     """
 
     span: Span | None
@@ -41,6 +52,25 @@ class Row:
     other_expr: Expr | None = field(default=None, repr=False)
     sample: int = 0
     step: int = 0
+    _effect: Callable[["Row"], RowEffect] = field(default=lambda _: NO_EFFECT, repr=False, compare=False)
+
+    @property
+    def output_error(self) -> float:
+        """The share of the outputs' squared error that goes if this layer alone is made exact.
+
+        It is below zero where the layer's error happens to cancel that of others.
+        """
+        return self._effect(self).output_error
+
+    @property
+    def cause(self) -> str:
+        """What does most of that harm: "weights", "activations" or "clipping". It is empty where nothing is rounded."""
+        return self._effect(self).cause
+
+    @property
+    def ranges(self) -> str:
+        """The figures behind the cause, in words."""
+        return self._effect(self).ranges
 
 
 @dataclass(frozen=True)
@@ -103,9 +133,15 @@ class Comparison(Report):
 
     @property
     def ranking(self) -> list[Row]:
-        """The rows that add error, the one that adds most first."""
+        """The rows that add error, the one that harms the outputs most first."""
         adding = [row for row in self.rows if row.added_error and row.verdict != "affected"]
-        return sorted(adding, key=lambda row: -row.added_error)
+        return sorted(adding, key=lambda row: (-row.output_error, -row.added_error))
+
+    @property
+    def shows_ranking(self) -> bool:
+        """Whether rounding is what there is to explain, so that the ranking is worth its runs."""
+        is_coarse = self.precision != "float32" or not all(row.matches for row in self.outputs)
+        return is_coarse and not self.faults and any(row.added_error for row in self.rows)
 
     def blocks(self, every_row: bool = False) -> Iterable[Block]:
         return comparison_blocks(self, every_row)

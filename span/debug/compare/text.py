@@ -27,8 +27,8 @@ def comparison_blocks(report: Comparison, every_row: bool) -> Iterator[Block]:
         yield from ("", _outputs(report))
     if every_row:
         yield from ("", "every pair, in order", _rows(report.rows))
-    elif report.ranking and not report.faults and (report.precision != "float32" or not _outputs_match(report)):
-        yield from ("", "the layers that add most error", _rows(report.ranking[:_RANKED]))
+    elif report.shows_ranking:
+        yield from ("", "the layers that cause most error", ranking_table(report.ranking[:_RANKED]))
     shares = [
         f"{coverage.paired} of {counted(coverage.nodes, 'node')} in {title}"
         for coverage, title in zip((report.coverage, report.other_coverage), report.titles, strict=True)
@@ -61,10 +61,6 @@ def _when(report: Comparison, fault: Row) -> str:
     return f", in {' and '.join(times)}" if times else ""
 
 
-def _outputs_match(report: Comparison) -> bool:
-    return all(row.matches for row in report.outputs)
-
-
 def _outputs(report: Comparison) -> Table:
     # Most outputs are no classifier's, so these two are shown only where rounding could change an answer.
     shows_answers = report.precision != "float32" or report.samples > 2
@@ -83,6 +79,25 @@ def _outputs(report: Comparison) -> Table:
         for row in report.outputs
     ]
     return Table.without_empty_columns(["output", "paired with", "", *_FIGURES, "top1 ", "kl ", "note"], rows)
+
+
+def ranking_table(rows: Sequence[Row]) -> Table:
+    cells = [
+        [
+            name_of(row.span, row.expr.label if row.expr else ""),
+            line_of(row.span) or line_of(row.other_span),
+            name_of(row.other_span),
+            f"{row.output_error:.1%}",
+            f"{row.added_error:.2g}",
+            f"{row.sqnr_db:.1f}",
+            row.cause,
+            row.ranges,
+            row.note,
+        ]
+        for row in rows
+    ]
+    header = ["node", "line", "paired with", "of output error ", "adds ", "SQNR dB ", "cause", "ranges", "note"]
+    return Table.without_empty_columns(header, cells)
 
 
 def _rows(rows: Sequence[Row]) -> Table:

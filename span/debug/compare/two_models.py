@@ -12,6 +12,7 @@ from span.debug.compare.model import Model
 from span.debug.compare.output_pairs import OutputPairs
 from span.debug.compare.saturation import Saturation
 from span.debug.compare.shipping import Shipping
+from span.debug.effects.meetings import meetings_of
 from span.debug.judge.layers import OWN_SLACK, Judge
 from span.debug.judge.padding import Padding
 from span.debug.pairing.by_values import Correspondence, Pairing
@@ -121,6 +122,7 @@ class TwoModels:
             values_b = [{**ours, **theirs} for ours, theirs in zip(values_b, shipped, strict=True)]
         for call, feeds in enumerate(case.calls):
             self._outputs.tally(findings, (values_a[call], values_b[call]), Padding(a.mod, feeds.a), a, call, pairing)
+        findings.worst.offer(case.calls[0].both[self._a_follows], list(findings.tallies.values()))
         findings.note(*([] if findings.has_fault else nan_origin(a)))
 
     def _inspect_layers(self, pairing: Pairing, case: Case) -> None:
@@ -131,7 +133,12 @@ class TwoModels:
         findings.add_rows(rows)
         rows.count_coverage(findings)
         self._saturation.inspect(pairing, rows, [output.step for output in outputs])
-        self._correspondence = pairing.correspondence()
+        earlier, self._correspondence = self._correspondence, pairing.correspondence()
+        if faults or earlier != self._correspondence:
+            pairs = self.arrangement.pairs
+            findings.worst.meetings = meetings_of(
+                pairing, pairs if self._a_follows else {y: x for x, y in pairs.items()}
+            )
         self._regrouped = self._regrouped or regrouped_steps(pairing)
         if len(faults) >= MOST_FAULTS:
             findings.note(f"the search stopped after {MOST_FAULTS} faults; are these the same weights?")

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from span.debug.numerics.ranges import Range
 from span.debug.numerics.report import Trouble
+from span.debug.ranges import Range
 from span.errors import TypeCheckError, UsageError, counted
 from span.ir.dtypes import DTypeLike, as_dtype, float_limits, is_float
 from span.ir.expr import Call, Constant

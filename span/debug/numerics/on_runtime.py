@@ -5,8 +5,8 @@ from typing import Any
 
 from span.analysis.nodes import node_of
 from span.debug.compare.comparison import compare
-from span.debug.numerics.ranges import Range, range_of
 from span.debug.numerics.report import Finding, Trouble
+from span.debug.ranges import Range, range_of
 from span.errors import RefusalError, counted
 from span.formats import source_of
 from span.ir.expr import Expr, Tuple

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from span.debug.numerics.ranges import Range
 from span.debug.places import described, line_of, name_of
+from span.debug.ranges import Range
 from span.errors import counted
 from span.ir.expr import Expr
 from span.ir.spans import Span

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from span.debug.numerics.ranges import arrays_in, has_floats
 from span.debug.numerics.report import Finding
+from span.debug.ranges import arrays_in, has_floats
 from span.ir.dtypes import Array, is_integer
 from span.ir.expr import Call
 from span.ir.values import Value

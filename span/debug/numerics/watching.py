@@ -8,9 +8,9 @@ import numpy as np
 from span.analysis.nodes import is_result, node_of, op_type_of
 from span.debug.calls import run_whole_calls
 from span.debug.numerics.narrowing import NarrowFloat
-from span.debug.numerics.ranges import Range, arrays_in, has_floats, range_of
 from span.debug.numerics.report import Finding, Trouble
 from span.debug.numerics.taints import Nature, Taint, Taints
+from span.debug.ranges import Range, arrays_in, has_floats, range_of
 from span.errors import counted
 from span.ir.dtypes import Array
 from span.ir.expr import Call, Constant, Expr, If, Tuple, While

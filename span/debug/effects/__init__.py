@@ -1,0 +1,1 @@
+"""How much of the outputs' error each rounding causes, for `compare`'s ranking and for `choose_precision`."""
