@@ -28,7 +28,8 @@ def comparison_blocks(report: Comparison, every_row: bool) -> Iterator[Block]:
     if every_row:
         yield from ("", "every pair, in order", _rows(report.rows))
     elif report.shows_ranking:
-        yield from ("", "the layers that cause most error", ranking_table(report.ranking[:_RANKED]))
+        harmful = [row for row in report.ranking if row.output_error > 0] or report.ranking
+        yield from ("", "the layers that cause most error", ranking_table(harmful[:_RANKED]))
     shares = [
         f"{coverage.paired} of {counted(coverage.nodes, 'node')} in {title}"
         for coverage, title in zip((report.coverage, report.other_coverage), report.titles, strict=True)
