@@ -61,6 +61,16 @@ def to_array(tensor: Any, *, copy: bool) -> Array:
     return np.array(array) if copy else array
 
 
+def to_tensor(value: Any) -> Any:
+    """A copy, since an operator may write into it."""
+    import torch
+
+    array: Array = np.array(value if hasattr(value, "dtype") else torch.tensor(value), order="C")
+    if array.dtype.isbuiltin == 1:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
 def is_wrapper(tensor: Any) -> bool:
     import torch
 

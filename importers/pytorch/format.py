@@ -3,9 +3,10 @@
 from typing import Any
 
 from importers.pytorch.file_kinds import file_kind
-from span.boundary.format import SHARED_OPTIONS, Format, Source, comes_from
+from span.boundary.format import SHARED_OPTIONS, Format, Source, comes_from, flat_arrays
 from span.boundary.recording import Session
 from span.errors import UsageError
+from span.ir.dtypes import Array
 from span.module import Module
 
 
@@ -23,6 +24,21 @@ def _reference(source: Source) -> Session:
     return start(source)
 
 
+def _flatten(examples: Any) -> list[Array]:
+    if not _holds_more_than_arrays(examples):
+        return flat_arrays(examples)
+    from importers.pytorch.eager.nesting import arrays_in
+
+    return arrays_in(examples)
+
+
+def _holds_more_than_arrays(examples: Any) -> bool:
+    """A .pt2 file needs no torch, and nor do its inputs."""
+    if isinstance(examples, dict | list | tuple):
+        return any(map(_holds_more_than_arrays, examples.values() if isinstance(examples, dict) else examples))
+    return not comes_from(examples, "numpy")
+
+
 def _needs_examples(model: object) -> bool:
     classes = {class_.__name__ for class_ in type(model).__mro__}
     return "Module" in classes and "ScriptModule" not in classes
@@ -36,4 +52,5 @@ FORMAT = Format(
     recognizes=lambda model: comes_from(model, "torch"),
     needs_examples=_needs_examples,
     reference=_reference,
+    flatten=_flatten,
 )

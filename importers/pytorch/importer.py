@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-import numpy as np
-
 from importers.common.builder import Builder
 from importers.common.driver import Outputs, import_model
 from importers.common.nodes import Unsupported
@@ -175,14 +173,15 @@ def _already_exported(examples: Any) -> OptionError:
 
 
 def _call_arguments(torch: Any, module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    from importers.pytorch.eager.nesting import with_tensors
+
     if examples is None:
         raise UsageError(
             "an nn.Module has no graph until it is run. Pass example_inputs=(x,), or export it yourself:\n"
             + HOW_TO_EXPORT
         )
     _warn_if_training(module)
-    if any(isinstance(leaf, np.ndarray) for leaf in torch.utils._pytree.tree_leaves(examples)):
-        examples = torch.utils._pytree.tree_map_only(np.ndarray, torch.tensor, examples)
+    examples = with_tensors(examples)
     kwargs = dict(examples) if isinstance(examples, Mapping) else {}
     args = () if kwargs else tuple(examples) if isinstance(examples, list | tuple) else (examples,)
     return args, kwargs

@@ -8,8 +8,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from span.boundary.cutting import FileGraph
+from span.boundary.named import NamedModel
 from span.boundary.recording import Session
+from span.ir.dtypes import Array
 from span.module import Module
 
 # The keywords that every built-in importer takes.
@@ -38,6 +42,14 @@ class Spelling:
     names: Callable[[Module, Path | None], SourceNames] = lambda mod, path: SourceNames()
 
 
+def flat_arrays(examples: Any) -> list[Array]:
+    """The tensors inside lists, tuples and dicts, in order."""
+    if isinstance(examples, Mapping | list | tuple):
+        items = examples.values() if isinstance(examples, Mapping) else examples
+        return [array for item in items for array in flat_arrays(item)]
+    return [np.asarray(examples)] if hasattr(examples, "dtype") else []
+
+
 @dataclass(frozen=True)
 class Format:
     """A kind of model. A package adds one through the entry point group `span.importers`.
@@ -46,7 +58,8 @@ class Format:
     it is passed only the options that the caller gave, and `options` names those that it takes.
 
     `load` is also given each live object that the format `recognizes`. One that `needs_examples` has no graph until it
-    is run, and gets the inputs of a comparison as `example_inputs`.
+    is run, and gets the inputs of a comparison as `example_inputs`. `flatten` gives the tensors inside such
+    arguments, in the order of the module's inputs.
 
     `reference(source)` runs the model in its own framework, as plainly as that allows, and records inner tensors.
     `runtime` names the runtime that such a file ships on, where that is not the same thing; it is a function if the
@@ -54,6 +67,9 @@ class Format:
     outputs.
 
     `cut(source)` gives the file's own graph, of which it can write parts. `load` must then take `outputs`.
+
+    A format with `unpack(name, trust)` only names a model of another format. Its `matches` is also asked about a name
+    that no file has.
     """
 
     name: str
@@ -68,20 +84,46 @@ class Format:
     spelling: Spelling = Spelling()
     channels_last: bool = False
     cut: Callable[[Source], FileGraph] | None = None
+    flatten: Callable[[Any], Sequence[Array]] = flat_arrays
+    unpack: Callable[[Path, bool], NamedModel] | None = None
 
 
 @dataclass(frozen=True)
 class Source:
-    """A model as it was given (a path or a live object), its import, and the options that the import took."""
+    """A model as it was given (a path or a live object), its import, and the options that the import took.
+
+    A model that was given by a name or a folder has that in `named`, and `model` is what it stands for.
+    """
 
     model: Any
     format: Format | None
     mod: Module
     options: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    named: NamedModel | None = None
+    example_inputs: Any = None
 
     @property
     def path(self) -> Path | None:
         return Path(self.model) if isinstance(self.model, str | os.PathLike) else None
+
+    @property
+    def name(self) -> Path | None:
+        """What the user called it, which need not be a file."""
+        return self.named.name if self.named else self.path
+
+    @property
+    def examples(self) -> dict[str, Array]:
+        """The values in `example_inputs`, by the module's inputs."""
+        return {} if self.example_inputs is None else self.by_input(self.example_inputs)
+
+    def by_input(self, arguments: Any) -> dict[str, Array]:
+        """The tensors in a call's arguments, however they are nested. Empty unless there is one for each input."""
+        flatten = self.format.flatten if self.format else flat_arrays
+        if isinstance(arguments, Mapping) and all(name in arguments for name in self.mod.inputs):
+            arguments = {name: arguments[name] for name in self.mod.inputs}
+        values = flatten(arguments)
+        return dict(zip(self.mod.inputs, values, strict=True)) if len(values) == len(self.mod.inputs) else {}
 
     @property
     def own_runtime(self) -> str | None:

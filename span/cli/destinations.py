@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from span.boundary.functions import script_of
 from span.errors import InvalidModelError, UsageError
 from span.formats import detect_format
 from span.support.quoting import printable
@@ -67,7 +68,8 @@ def _sources(ctx: click.Context) -> Iterator[Path]:
             texts += [text.partition("=")[2].strip().strip("\"'") for text in texts]
         elif not isinstance(param.type, click.Path):
             continue
-        yield from (Path(text) for text in map(os.path.expanduser, texts) if os.path.exists(text))
+        paths = (Path(text) for text in map(os.path.expanduser, texts))
+        yield from filter(os.path.exists, (script_of(path) or path for path in paths))
 
 
 def _is_part_of(path: Path, source: Path) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 import span
 from span.backends.exporters import EXPORTERS
 from span.backends.targets import target_names
+from span.boundary.named import Hints
 from span.cli.output import progress
 from span.cli.typed_values import parse_numbers, parse_shape, parse_value, split_assignment
 from span.data.files import KINDS
@@ -24,6 +25,7 @@ from span.data.pictures import Picture
 from span.data.preprocessing import Preprocessing
 from span.data.sounds import Sound
 from span.errors import MissingShapeError, SpanError, UsageError
+from span.formats import detect_format
 from span.ir.op import all_ops
 from span.runtimes.own import Command
 from span.runtimes.table import RUNTIMES
@@ -58,6 +60,8 @@ class Importing:
     def load_for(self, path: Path, sample: Given, preprocessing: Preprocessing, **overrides: Any) -> span.Module:
         """An input whose shape the model does not give takes that of its value in `sample`."""
         keywords = {**self.keywords, **overrides}
+        if detect_format(path).unpack:
+            keywords["hints"] = Hints(sample.examples(preprocessing))
         unnamed = itertools.count()
         while True:
             try:

@@ -14,6 +14,7 @@ from span.data.pictures import Picture
 from span.data.preprocessing import Preprocessing
 from span.data.sounds import Sound
 from span.errors import InputError, UsageError, counted
+from span.formats import source_of
 from span.ir.dims import Dim
 from span.ir.dtypes import STRING
 from span.ir.types import TensorType
@@ -43,7 +44,12 @@ def samples(
 
 
 def completed(mod: Module, sample: Sample, seed: int = 0) -> Sample:
-    """`sample` with made-up values for the inputs that it lacks, and a note if it had any of its own."""
+    """`sample` with made-up values for the inputs that it lacks, and a note if it had any of its own.
+
+    For a model that was given by name, no inputs at all mean its examples.
+    """
+    if not sample.values and (source := source_of(mod)).named and (examples := source.examples):
+        return fit_inputs(mod, examples)
     missing = [name for name in mod.inputs if name not in sample.values]
     notes = [f"made up from seed {seed}: {_listed(missing)}"] if missing and sample.values else []
     return replace(sample, values=complete_inputs(mod, sample.values, seed), notes=(*sample.notes, *notes))

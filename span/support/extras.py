@@ -8,6 +8,8 @@ from span.errors import MissingDependencyError
 
 _EXTRA_OF_PACKAGE = {
     "torch": "torch",
+    "transformers": "huggingface",
+    "huggingface_hub": "huggingface",
     "tensorflow": "tensorflow",
     "keras": "tensorflow",
     "h5py": "tensorflow",

@@ -139,6 +139,10 @@ _BY_CONTENT: list[tuple[_Test, str]] = [
 ]
 
 _BY_NAME: list[tuple[_Test, str]] = [
+    (
+        _named(r".*\.py"),
+        "is Python source. Name its function that returns (model, example_inputs), as FILE.py:FUNCTION",
+    ),
     (_beside(".bin", ".xml"), f"seems to be the weights of a model in OpenVINO's IR, which we do not read. {_SOURCE}"),
     (_beside(".bin", ".param"), f"seems to be the weights of an ncnn model, which we do not read. {_SOURCE}"),
     (_named(r"group\d+-shard\d+of\d+(\.bin)?"), f"seems to be weights of a TensorFlow.js model. {_TFJS}"),

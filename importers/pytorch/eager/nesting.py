@@ -3,11 +3,14 @@
 import copy
 import enum
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+
+from importers.pytorch.dtypes import to_array, to_tensor
+from span.ir.dtypes import Array
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -45,6 +48,18 @@ def leaves(
         numbers = numbers and isinstance(value, dict | list | tuple)
         for key, child in _children(value).items():
             yield from leaves(child, (*path, key), numbers=numbers, within=(*within, id(value)))
+
+
+def with_tensors(examples: Any) -> Any:
+    """Example inputs, in which a NumPy array stands for a tensor."""
+    examples = dict(examples) if isinstance(examples, Mapping) else examples
+    if any(isinstance(leaf, np.ndarray) for leaf in torch.utils._pytree.tree_leaves(examples)):
+        return torch.utils._pytree.tree_map_only(np.ndarray, to_tensor, examples)
+    return examples
+
+
+def arrays_in(examples: Any) -> list[Array]:
+    return [to_array(tensor, copy=False) for _, tensor in leaves(with_tensors(examples))]
 
 
 def rebuilt(value: Any, replace: Callable[[Path, Any], Any], path: Path, copies: dict[int, Any]) -> Any:

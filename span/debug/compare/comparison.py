@@ -19,7 +19,7 @@ from span.debug.compare.recorded import Recorder
 from span.debug.compare.report import Comparison
 from span.debug.compare.running import RuntimeRecorder
 from span.debug.compare.shipping import Shipping
-from span.debug.compare.sources import open_sources
+from span.debug.compare.sources import MADE_UP_EXAMPLES, open_sources, samples_for
 from span.debug.compare.two_models import TwoModels
 from span.debug.dumps.playback import Playback, playback_of
 from span.debug.dumps.reading import Recorded
@@ -67,7 +67,7 @@ def compare(
     sources = open_sources([a] if b is None else [a, b], options, _examples(samples.first, preprocessing))
     mods = [comparable(source.mod, other.mod) for source, other in zip(sources, sources[::-1], strict=True)]
     playback = None if recorded is None else playback_of(recorded, sources[-1], mods[-1], on, on_options or {})
-    samples = playback.samples(samples) if playback else samples
+    samples = playback.samples(samples) if playback else samples_for(sources, samples)
     findings, exercise = Findings(mods, _titles(sources, on, playback), requirements, tolerance), Exercise(mods)
     request = _Request(samples, preprocessing, seed, findings, exercise)
     if playback is None:
@@ -93,6 +93,7 @@ class _Request:
     ) -> None:
         self.findings, self.exercise = findings, exercise
         self.is_made_up = not samples.is_many and not samples.first
+        self.is_models_own = samples.first.label == MADE_UP_EXAMPLES
         self._samples, self._preprocessing, self._seed = samples, preprocessing, seed
 
     def first(self, arrangement: Arrangement) -> Feeds:
@@ -156,7 +157,7 @@ def _compare_two(
     wanted = [outputs] if isinstance(outputs, str) else outputs or None
     models = TwoModels(choices, request.first, output_pairs, wanted, request.findings, request.exercise, shipping)
     request.run(models.arrangement, models.inspect)
-    models.conclude(inputs_are_real=not request.is_made_up)
+    models.conclude(inputs_are_real=not request.is_made_up and not request.is_models_own)
 
 
 def _shipping(
@@ -202,7 +203,7 @@ def _examples(first: Given, preprocessing: Preprocessing | None) -> Any:
 
 def _titles(sources: Sequence[Source], on: On | None, playback: Playback | None) -> tuple[str, str]:
     """Files go by their names, with as many of their folders as tell them apart."""
-    paths = [source.path for source in sources]
+    paths = [source.name for source in sources]
     if len(sources) == 1:
         return _title(paths[0], 1) or "the model", playback.title if playback else _run_title(on)
     depth = 1

@@ -1,19 +1,23 @@
-"""Opening what `compare` is given: a path, a framework's own object, or a Module."""
+"""Opening what `compare` is given: a path, a name, a framework's own object, or a Module."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from span.boundary.format import Format, Source
+from span.boundary.format import Source
+from span.boundary.named import Hints
+from span.data.datasets import DataSet
+from span.data.given import Given
 from span.errors import InputError, MissingShapeError, OptionError, UsageError
-from span.formats import format_of, load, source_of
+from span.formats import format_of, open_named, open_source, source_of
 from span.ir.dims import UNKNOWN, Dim, DimLike
 from span.ir.dtypes import DTypeLike
 from span.ir.types import TensorType
 from span.module import Module
 from span.passes.weights import bind_params_by_name
 
+# The label of a sample that a model made up for itself.
+MADE_UP_EXAMPLES = "the made-up example"
 _BY_INPUT = ("shape", "dtype", "constants")
 
 
@@ -38,14 +42,15 @@ def open_sources(models: Sequence[Any], options: Mapping[str, Any], inputs: Any)
         given["outputs"] = [given["outputs"]]
     openers = [_Opener(_unwrapped(model), given, inputs, shared=len(models) > 1) for model in models]
     opened: dict[_Opener, Source] = {}
-    for opener in openers:
+    leaders = [opener for opener in openers if not opener.follows] or openers[:1]
+    for opener in leaders:
         try:
             opened[opener] = opener.open(_given_types(inputs))
         except MissingShapeError:
-            if opener is openers[-1] and not opened:
+            if opener is leaders[-1] and not opened:
                 raise
     known = _declared_types(next(iter(opened.values())).mod)
-    sources = [opened.get(opener) or opener.open(known) for opener in openers]
+    sources = [opened.get(opener) or opener.open(known, beside=True) for opener in openers]
     for first, second in ((openers[0], openers[-1]), (openers[-1], openers[0])):
         for (option, name), error in first.refused.items():
             if (option, name) in second.refused or (option, None) in second.refused:
@@ -53,13 +58,43 @@ def open_sources(models: Sequence[Any], options: Mapping[str, Any], inputs: Any)
     return sources
 
 
+def samples_for(sources: Sequence[Source], samples: DataSet) -> DataSet:
+    """Where no sample is given, a model's own examples are one. A live model's samples may be nested like its call."""
+    if not samples.first:
+        owned = [(named.makes_up_examples, one.examples) for one in sources if (named := one.named) and one.examples]
+        is_made_up, examples = min(owned, key=lambda entry: entry[0], default=(False, {}))
+        return DataSet(Given(named=examples, label=MADE_UP_EXAMPLES * is_made_up))
+    live = next((source for source in sources if "example_inputs" in source.options), None)
+    if live is None or not _is_nested(samples.first, live):
+        return samples
+
+    def flat(given: Given) -> Given:
+        values = live.by_input([*given.positional, *given.named.values()])
+        return Given(named=values, label=given.label) if values else given
+
+    return DataSet(None, map(flat, samples)) if samples.is_many else DataSet(flat(samples.first))
+
+
+def _is_nested(given: Given, source: Source) -> bool:
+    """Whether it holds more than plain tensors: containers, subclasses, or arguments that are fixed."""
+    assert source.format is not None
+    values = [*given.positional, *given.named.values()]
+    return not all(hasattr(value, "dtype") and len(source.format.flatten(value)) == 1 for value in values)
+
+
 class _Opener:
-    """Where the options are `shared` with another model, it sets aside those, or the names in them, that do not fit."""
+    """Where the options are `shared` with another model, it sets aside those, or the names in them, that do not fit.
+
+    A model that makes up its own example inputs `follows` the other, whose inputs then show what to make.
+    """
 
     def __init__(self, model: Any, options: Mapping[str, Any], inputs: Any, *, shared: bool) -> None:
         self.refused: dict[tuple[str, str | None], UsageError] = {}
-        self._model = model
-        self._format = None if isinstance(model, Module) else format_of(model)
+        named = open_named(model, trust=bool(options.get("trust")))
+        self.follows = named is not None and named.makes_up_examples
+        self._model: Any = named or model
+        self._format = None if isinstance(model, Module) else format_of(named.model if named else model)
+        self._given = dict(_by_key(inputs))
         self._options = dict(options)
         self._shared = shared
         if self._format is None:
@@ -67,25 +102,26 @@ class _Opener:
         elif shared and self._format.options is not None:
             for option in options.keys() - set(self._format.options):
                 self._set_aside(OptionError(f"a {self._format.name} model takes no option {option!r}", option))
-        if self._format is not None and self._format.needs_examples(model) and inputs is not None:
+        if self._format is not None and not named and self._format.needs_examples(model) and inputs is not None:
             self._options.setdefault("example_inputs", inputs)
 
-    def open(self, known: _InputTypes) -> Source:
-        """An input that lacks a shape gets the `known` one of its name, or else the next in order."""
+    def open(self, known: _InputTypes, *, beside: bool = False) -> Source:
+        """An input that lacks a shape gets the `known` one of its name, or else the next in order.
+
+        With `beside`, those are the other model's inputs.
+        """
         if self._format is None:
             return source_of(self._model)
         in_order = iter(known.values())
+        hints = Hints(self._given, beside={name: type_.shape for name, type_ in known.items()} if beside else {})
         while True:
             try:
-                return Source(self._model, self._format, self._import(self._format), self._options)
+                return open_source(self._model, hints=hints, **self._options)
             except MissingShapeError as error:
                 self._give_shape(error, known.get(error.name, next(in_order, None)))
             except OptionError as error:
                 if not self._shared or not self._set_aside(error):
                     raise
-
-    def _import(self, format_: Format) -> Module:
-        return (load if isinstance(self._model, os.PathLike) else format_.load)(self._model, **self._options)
 
     def _check_module(self, mod: Module) -> None:
         """It is imported already, but `outputs` may still choose among its own."""
@@ -124,11 +160,14 @@ def _unwrapped(model: Any) -> Any:
     return Path(model) if isinstance(model, str) else model
 
 
-def _given_types(inputs: Any) -> _InputTypes:
+def _by_key(inputs: Any) -> Iterable[tuple[Any, Any]]:
     if inputs is not None and not isinstance(inputs, list | tuple | Mapping):
         raise InputError(f"expected the inputs as a list or a dict, got {type(inputs).__name__}")
-    named = inputs.items() if isinstance(inputs, Mapping) else enumerate(inputs or ())
-    arrays = {name: value for name, value in named if hasattr(value, "shape")}
+    return inputs.items() if isinstance(inputs, Mapping) else enumerate(inputs or ())
+
+
+def _given_types(inputs: Any) -> _InputTypes:
+    arrays = {name: value for name, value in _by_key(inputs) if hasattr(value, "shape")}
     return {name: _InputType(tuple(x.shape), str(x.dtype).removeprefix("torch.")) for name, x in arrays.items()}
 
 
