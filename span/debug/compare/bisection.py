@@ -18,8 +18,10 @@ from span.debug.cutting.graph import Graph
 from span.debug.cutting.parts import Part, Parts
 from span.debug.cutting.search import smallest_failing
 from span.errors import RefusalError, SpanError, counted
-from span.ir.expr import Call, Expr
+from span.ir.expr import Call, Control, Expr
 from span.ir.spans import Origin, Span, as_span
+from span.ir.visit import local_exprs, walk
+from span.module import Module
 from span.runtimes.table import plainer_options
 from span.support.progress import progress
 
@@ -27,6 +29,7 @@ from span.support.progress import progress
 _FEW = 3
 _MOST_FAULTS = 3
 _CONVERSIONS = ("quantize", "dequantize", "cast")
+_RANKINGS = frozenset({"non_max_suppression", "top_k", "argmax", "argmin"})
 _NO_FAULT = (Severity.SOUND, Severity.POOR)
 _MANNERS = {True: "only when fused", False: "together, even with their inner results exposed", None: "together"}
 
@@ -51,17 +54,18 @@ class Bisection:
         self.parts = Parts(Graph(whole.source), whole.fed)
         self.trials = Trials(self.parts, whole, symptom if isinstance(symptom, RefusalError) else None, tolerance)
         self._fails = partial(self.trials.fails, least=symptom if isinstance(symptom, Severity) else Severity.FAILURE)
+        self._symptom = symptom
         self._results = results_by_node(whole.mod)
         self._origins = {origin.node: origin for origin in all_origins(whole.mod)[::-1] if not origin.recovered}
 
     def faults(self) -> Iterator[RuntimeFault]:
         """After each, the model is tried without those nodes."""
-        nodes = self.parts.graph.nodes
-        while nodes and (part := self._smallest(nodes)):
-            yield RuntimeFault(part, self.trials.known[part], self._only_when_fused(part), self._cure(part))
-            nodes = [node for node in nodes if node not in part.nodes]
-            if self.trials.refusal is not None or not self._fails(self.parts.part(nodes)):
-                return
+        for nodes in self._stages():
+            while nodes and (part := self._smallest(nodes)):
+                yield RuntimeFault(part, self.trials.known[part], self._only_when_fused(part), self._cure(part))
+                nodes = [node for node in nodes if node not in part.nodes]
+                if self.trials.refusal is not None or not self._fails(self.parts.part(nodes)):
+                    break
 
     def why_none(self) -> str:
         """Why no nodes are to blame."""
@@ -98,6 +102,22 @@ class Bisection:
         clauses = f"on {self.trials.whole.runner}, {what}", detail, options and f"it goes away with {options}"
         return "; ".join(filter(None, clauses))
 
+    def _stages(self) -> Iterator[Sequence[FileNode]]:
+        """The groups of nodes to search. Each of them fails.
+
+        After one near tie, a ranking is wrong in every later place, and that proves nothing. So where rounding may
+        explain the symptom, the rankings are tried on exact scores, and the other nodes on exact rankings.
+        """
+        nodes = self.parts.graph.nodes
+        ranking = _ranking_nodes(self.trials.whole.mod) if self._symptom is Severity.POOR else set()
+        if not ranking:
+            yield nodes
+            return
+        for ranks in (False, True):
+            stage = [node for node in nodes if (node.name in ranking) == ranks]
+            if stage and self._fails(self.parts.part(stage)):
+                yield stage
+
     def _only_when_fused(self, part: Part) -> bool | None:
         if len(part.nodes) == 1:
             return False
@@ -133,6 +153,16 @@ class Bisection:
     def _cure(self, part: Part) -> Mapping[str, Any] | None:
         changes = plainer_options(self.trials.whole.on, self.trials.whole.options)
         return next((one for one in changes if self.trials.run(part, one).trial.severity in _NO_FAULT), None)
+
+
+def _ranking_nodes(mod: Module) -> set[str]:
+    """The names of the nodes that put values in order, themselves or in a body of theirs."""
+
+    def ranks(expr: Expr) -> bool:
+        bodies = expr.functions if isinstance(expr, Control) else ()
+        return any(one.label in _RANKINGS for one in [expr, *walk(bodies)])
+
+    return {expr.span.origins[0].node for expr in local_exprs(mod.main) if expr.span and ranks(expr)}
 
 
 class RuntimeFaults:

@@ -48,8 +48,7 @@ class OneModel:
         self.outputs = [recorded.own_outputs(call) for call in range(len(calls))]
         outputs = [list(recorded.outputs(call, ours)) for call, ours in enumerate(self.outputs)]
         if not recorded.pairs:
-            steady = (one for one in itertools.chain(*outputs) if not (one[-1] and recorded.follows_a_ranking(one[0])))
-            self._faults.search(severity_of(self._recorder, steady, findings.tolerance))
+            self._faults.search(severity_of(self._recorder, itertools.chain(*outputs), findings.tolerance))
         agreements = [self._tally(recorded, call, found) for call, found in enumerate(outputs)]
         findings.add_rows(recorded.rows(outputs_agree=all(agreements)))
         findings.worst.offer(calls[0], list(findings.tallies.values()))

@@ -21,7 +21,7 @@ from span.debug.pairing.by_nodes import NodePair, NodePairing
 from span.debug.pairing.outputs import joined, real_outputs
 from span.debug.pairing.pairs import Verdict
 from span.debug.tracing.lockstep import Lockstep
-from span.debug.tracing.steps import RANDOM, Step, ancestors, descendants
+from span.debug.tracing.steps import RANDOM, Step, descendants
 from span.debug.tracing.trace import Trace
 from span.debug.tracing.tracer import Tracer
 from span.ir.dtypes import Array
@@ -37,8 +37,6 @@ SLACK: Mapping[Arithmetic, float] = {
     "bfloat16": 16 * 2.0**-8,
     "quantised": 8 / 127,
 }
-
-_RANKINGS = frozenset({"non_max_suppression", "top_k"})
 
 
 class Recorder:
@@ -113,11 +111,6 @@ class RecordedCase:
     def is_left_to_chance(self, call: int, name: str) -> bool:
         """Whether the output follows from random numbers that the recording does not hold."""
         return self._recorder.draws and self.trace.outputs[call].get(name) in self._random and not self.pairs
-
-    def follows_a_ranking(self, name: str) -> bool:
-        """Whether the output depends on an order of values, in which one near tie can change every later element."""
-        steps = (outputs[name] for outputs in self.trace.outputs if name in outputs)
-        return any(one.label in _RANKINGS for step in steps for one in ancestors(step))
 
     def rows(self, outputs_agree: bool) -> Iterator[tuple[Hashable, int, Row]]:
         """A NaN or an Inf on one side is no fault if the model goes on to discard it, as it does for a masked row."""

@@ -42,8 +42,7 @@ class Shipping:
         runner = recorded.recordings[0].runner
         self._findings.note(f"{self._title} also ran on {runner}{'' if self.chose else ', once, with default options'}")
         outputs = [found for call, values in enumerate(ours) for found in recorded.outputs(call, values)]
-        steady = [one for one in outputs if not (one[-1] and recorded.follows_a_ranking(one[0]))]
-        if differing := self._differing(steady):
+        if differing := self._differing(outputs):
             self._report(runner, *differing[:3])
         if self.chose:
             rows = recorded.rows(outputs_agree=differing is None)
@@ -64,7 +63,7 @@ class Shipping:
                 if row.verdict == "fault"
             )
             if not recorded.pairs:
-                self._faults.search(severity_of(self._recorder, steady, self._findings.tolerance))
+                self._faults.search(severity_of(self._recorder, outputs, self._findings.tolerance))
         return [real_outputs(self._recorder.mod, recording.outputs) for recording in recorded.recordings]
 
     def _differing(self, outputs: Sequence[Output]) -> Output | None:

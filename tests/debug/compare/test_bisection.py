@@ -142,8 +142,8 @@ def test_a_fault_in_carried_state_is_found(tmp_path, monkeypatch):
     assert (fault.span.origins[0].op_type, fault.step > 0) == ("RNN", True)
 
 
-def test_a_fault_that_the_rounding_of_many_quantised_layers_would_excuse_is_found(tmp_path, monkeypatch):
-    random, lines, weights = np.random.default_rng(0), [], {"zero": np.uint8(128), "w_zero": np.uint8(128)}
+def save_quantised_layers(path, output="float[4, 8] x4", tail="", **weights):
+    random, lines = np.random.default_rng(0), []
     for i in range(4):
         lines += [
             f"q{i} = QuantizeLinear(x{i}, step, zero)",
@@ -151,8 +151,29 @@ def test_a_fault_that_the_rounding_of_many_quantised_layers_would_excuse_is_foun
             f"x{i + 1} = DequantizeLinear(c{i}, step, zero)",
         ]
         weights[f"w{i}"] = random.integers(68, 188, (8, 8), "uint8")
-    model = parse(f"g (float[4, 8] x0) => (float[4, 8] x4) {{ {' '.join(lines)} }}")
-    onnx.save(with_weights(model, step=np.float32(0.05), w_step=np.float32(0.008), **weights), tmp_path / "m.onnx")
+    model = parse(f"g (float[4, 8] x0) => ({output}) {{ {' '.join(lines)} {tail} }}")
+    encoding = {"step": np.float32(0.05), "w_step": np.float32(0.008), "zero": np.uint8(128), "w_zero": np.uint8(128)}
+    onnx.save(with_weights(model, **encoding, **weights), path)
+
+
+@pytest.mark.parametrize(("steps_off", "faults"), [(np.eye(4, 8), []), (3, [["mm2"]])])
+def test_a_ranking_that_rounding_reorders_is_no_fault_and_hides_none(tmp_path, steps_off, faults):
+    tail = "[rank] best, order = TopK(x4, k) y = Gather(table, order)"
+    table = np.random.default_rng(0).normal(size=8).astype("f")
+    save_quantised_layers(tmp_path / "m.onnx", "float[4, 8] y", tail, k=np.array([8]), table=table)
+
+    def runtime(path, inputs):
+        file = opened(path)
+        spoilt = any(node.name == "mm2" for node in file.nodes)
+        return file.run(inputs, Spoiling("c2", "Add", np.uint8(steps_off)) if spoilt else None)
+
+    report = span.compare(tmp_path / "m.onnx", inputs=[INPUTS["x"] / 2], on=runtime)
+    assert report.metrics["y"]["sqnr_db"] < 20
+    assert (report.ok, [names(row.span) for row in report.faults]) == (not faults, faults)
+
+
+def test_a_fault_that_the_rounding_of_many_quantised_layers_would_excuse_is_found(tmp_path, monkeypatch):
+    save_quantised_layers(tmp_path / "m.onnx")
 
     def runtime(path, inputs):
         file = opened(path)
