@@ -14,10 +14,10 @@ from span.debug.tracing.quantized_steps import read_encoding
 from span.debug.tracing.steps import Step, replayed
 from span.ir.dtypes import Array
 
-# A range that was calibrated on some dozens of samples is a little wider than one more sample needs. Falling short of
-# that is common, and overshooting is not.
-_USUAL_FILL = 0.9
-_OVERSHOOT_WEIGHT = 3
+# Beyond its largest values, a tensor's tail falls off about exponentially. A range that was calibrated on some dozens
+# of samples ends about two of the tail's scales past one sample's extreme, give or take as much.
+_TAIL = 24
+_TAIL_SCALES = 2
 
 
 def misread(pairing: Pairing, step: Step) -> tuple[Encoding, Encoding] | None:
@@ -28,7 +28,7 @@ def misread(pairing: Pairing, step: Step) -> tuple[Encoding, Encoding] | None:
 
 
 def blamed_on_writer(pairing: Pairing, found: Divergence, blamed: Container[Step]) -> Divergence:
-    """The divergence with the node that wrote the integers first, if the evidence is against it or it was `blamed`."""
+    """The node that wrote the integers is a suspect too: the first if the evidence is against it or it was `blamed`."""
     pair, region = found.pair, pairing.region(found.pair.step, REACH)
     sources = dict.fromkeys(source for step in region for source in step.sources)
     for code in sources if pair.layout is not None else ():
@@ -41,9 +41,10 @@ def blamed_on_writer(pairing: Pairing, found: Divergence, blamed: Container[Step
         writer = code
         while writer.sources and writer.sources[0].encoding and not writer.saturates:
             writer = writer.sources[0]
+        partner = (pairing.pairs.get(writer) or own).partner
         if writer in blamed or _writer_is_wrong(pairing, pair, region, code, read):
-            partner = (pairing.pairs.get(writer) or own).partner
             return Divergence(pair, [writer, *found.suspects], [partner, *found.reference_suspects])
+        found = Divergence(pair, [*found.suspects, writer], [*found.reference_suspects, partner])
     return found
 
 
@@ -101,13 +102,12 @@ def _reads_rightly(pairing: Pairing, reader: Step) -> bool:
 
 
 def _misfit(real: Array, encoding: Encoding) -> float:
-    """How unlike a calibrated range for these values the encoding's is."""
-    values = real[ordinary(real)]
+    """How unlike a calibrated range for these values the encoding's is: the negative log of a Cauchy likelihood."""
+    values = np.sort(np.append(real[ordinary(real)], [0, 0]))
     low, high = (float(limit.item()) for limit in encoding.limits(()))
-    fills = [
-        extreme / limit
-        for extreme, limit in ((values.min(initial=0), low), (values.max(initial=0), high))
-        if limit * extreme > 0
-    ]
-    gaps = [math.log(fill / _USUAL_FILL) for fill in fills]
-    return sum(gap * _OVERSHOOT_WEIGHT if gap > 0 else -gap for gap in gaps)
+    misfit = 0.0
+    for tail, limit in ((-values[: _TAIL + 1], -low), (values[::-1][: _TAIL + 1], high)):
+        tail = np.maximum(tail, 0)
+        reach = _TAIL_SCALES * float(np.mean(tail[:-1] - tail[-1]))
+        misfit += math.log1p(((limit - tail[0] - reach) / (reach + encoding.scale.item())) ** 2)
+    return misfit

@@ -100,6 +100,12 @@ class Pairing:
         pair = self.pairs.get(paired)
         return self.reference.root(pair.partner if pair else paired)
 
+    def passes_on(self, paired: Step) -> bool:
+        """Whether a step of either model holds what one of its operands does."""
+        return any(
+            self.is_paired(one) and self.in_reference(one) is self.in_reference(paired) for one in paired.sources
+        )
+
     def onward(self, step: Step) -> list[Step]:
         """The reference's steps from where the follower last met it before `step`."""
         return self.reference.onward(self.anchors(self.region(step, REACH)), self.is_paired)

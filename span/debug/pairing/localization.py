@@ -9,6 +9,7 @@ from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.layouts import Layout, Probe, layouts, reshaped, transpositions
 from span.debug.pairing.pairs import Divergence, Pair
 from span.debug.pairing.reference import REACH
+from span.debug.pairing.reordering import wrong_transpose
 from span.debug.tracing.steps import Step, ancestors, in_order, replayed
 from span.errors import ExecutionError
 from span.ir.dtypes import Array, convert
@@ -27,6 +28,9 @@ _RESHAPES = frozenset({"reshape", "squeeze", "expand_dims"})
 def localized(pairing: Pairing, meeting: Pair) -> Divergence:
     """The divergence that `meeting` ends: the earliest pair that is wrong, and the suspects in each model."""
     pair = _earlier_pair(pairing, meeting) or _first_like_ops(pairing, meeting) or meeting
+    if pair is not meeting and not pairing.is_paired(pair.step):
+        pair = _earlier_pair(pairing, pair) or pair
+    pair = wrong_transpose(pairing, pair, meeting) or pair
     if is_reordering(pairing, pair) and pair.layout is not None:
         return Divergence(pair, _reorderers(pairing, pair.step), _reorderers(pairing, pair.partner))
     follower, reference = pairing.follower.real, pairing.reference.value
@@ -87,9 +91,11 @@ def _trials(pairing: Pairing, ours: Sequence[Step], theirs: Sequence[Step]) -> l
 
 
 def _follows_from(pairing: Pairing, partner: Step, paired: Step) -> bool:
-    return not pairing.is_paired(partner) and pairing.in_reference(paired) in pairing.anchors(
-        pairing.region(partner, REACH)
-    )
+    """Whether an unpaired step starts from the paired one's value, or from its operands as a second copy of it does."""
+    if pairing.is_paired(partner):
+        return False
+    anchors = pairing.anchors(pairing.region(partner, REACH))
+    return pairing.in_reference(paired) in anchors or (_computes(paired) and anchors == pairing.anchors([paired]))
 
 
 def _is_identical(pairing: Pairing, step: Step, partner: Step) -> bool:
@@ -141,12 +147,9 @@ def _mends(pairing: Pairing, pair: Pair, region: Sequence[Step], changes: Mappin
 def _with_sources(pairing: Pairing, last: Step) -> list[Step]:
     """The region that ends in `last`, with the paired values that it starts from and how those were rearranged."""
 
-    def passes_on(step: Step) -> bool:
-        return any(
-            pairing.is_paired(one) and pairing.in_reference(one) is pairing.in_reference(step) for one in step.sources
-        )
-
-    inner = ancestors(last, lambda step: step.varies and (not pairing.is_paired(step) or passes_on(step)), REACH)
+    inner = ancestors(
+        last, lambda step: step.varies and (not pairing.is_paired(step) or pairing.passes_on(step)), REACH
+    )
     return in_order({source for step in inner for source in step.sources}.union(inner))
 
 
@@ -169,16 +172,21 @@ def _first_like_ops(pairing: Pairing, pair: Pair) -> Pair | None:
                 return None
             if step.size != partner.size or alike or lost or _reduces_otherwise(pairing, step, partner):
                 return _nearest_pair(pairing, step, partner)
-    return _nearest_pair(pairing, ours[0], theirs[0]) if lost else _other_reduction(pairing, ours)
+    return _nearest_pair(pairing, ours[0], theirs[0]) if lost else _other_reduction(pairing, ours, theirs)
 
 
-def _other_reduction(pairing: Pairing, ours: Sequence[Step]) -> Pair | None:
-    """A reduction along other axes than the reference's, whose own may have changed too little to be in the region."""
+def _other_reduction(pairing: Pairing, ours: Sequence[Step], theirs: Sequence[Step]) -> Pair | None:
+    """A reduction along other axes than the other model's, which may have changed too little to be in its region."""
     for step in (step for step in ours if step.label.startswith("reduce_")):
         free = (one for one in pairing.onward(step) if one.label == step.label and not pairing.is_paired(one))
         like = [one for one in free if _same_operands(pairing, step, one)]
         if like and all(one.size != step.size for one in like):
             return _nearest_pair(pairing, step, like[0])
+    for partner in (step for step in theirs if step.label.startswith("reduce_")):
+        users = in_order({user for claim in pairing.claims(partner.sources[0]) for user in claim.users})
+        like = [one for one in users if one.label == partner.label and not pairing.is_paired(one)]
+        if like and all(one.size != partner.size for one in like):
+            return _nearest_pair(pairing, like[0], partner)
     return None
 
 

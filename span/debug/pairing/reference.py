@@ -101,7 +101,7 @@ class Reference:
 
     def _holds(self, source: Step, step: Step, value: Array) -> bool:
         """Whether the step only passes the source's elements on, as a move, a conversion or adding zero does."""
-        if source not in self.norms or source.size != step.size:
+        if source not in self.norms or source.size != step.size or not (self.norms[step] or step.rearranges):
             return False
         if abs(self.norms[source] - self.norms[step]) > _SAME_NORM * self.norms[step]:
             return False

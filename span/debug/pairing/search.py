@@ -21,6 +21,7 @@ from span.debug.pairing.pairs import Divergence, Pair
 from span.debug.pairing.reference import REACH, shared_provenance
 from span.debug.pairing.regrouping import baked_size
 from span.debug.tracing.steps import Step, descendants, replayed
+from span.debug.tracing.widening import PRODUCTS
 from span.errors import ExecutionError
 from span.ir.dtypes import convert
 
@@ -86,13 +87,20 @@ class Search:
         doubtful: set[Step] = set()
         for step in reversed(self._steps):
             pair = pairs.get(step)
-            clears = pair is not None and (pair.informative or pair.imposed)
+            clears = pair is not None and (pair.imposed or self._confirms(pair))
             if step in self._open and not clears:
                 self._open.update(step.sources)
             if (step in doubtful and not clears) or (pair is not None and self._is_near_miss(pair)):
                 doubtful.update(step.sources)
         self._effort -= len(self._steps) // REACH
-        return {step for step in self._open | doubtful if step.varies and pairs.get(step) is None}
+        return {step for step in self._open | doubtful if step.varies and self._is_unproven(step)}
+
+    def _is_unproven(self, step: Step) -> bool:
+        """An op that wrongly gives all zeros may have a pair by chance."""
+        if (pair := self._pairing.pairs.get(step)) is None:
+            return True
+        operands = filter(None, map(self._pairing.pairs.get, step.sources))
+        return step.is_real and not pair.informative and not pair.imposed and any(one.informative for one in operands)
 
     def _is_near_miss(self, pair: Pair) -> bool:
         return not pair.imposed and pair.errors.relative > self._pairing.judge.slack / 8
@@ -114,11 +122,16 @@ class Search:
             return None
         best, most = None, 0
         for partner, layout in self._substitutes(step, Probe(value)):
-            if (gain := self._gain(pairing.measured(step, value, partner, layout))) > most:
+            gain = self._gain(pairing.measured(step, value, partner, layout))
+            if gain > most and (gain >= _DECISIVE or gain >= self._layers(partner) - self._layers(step)):
                 best, most = (partner, layout), gain
             if most >= _DECISIVE:
                 break
         return None if best is None else pairing.measured(step, value, *best)
+
+    def _layers(self, step: Step) -> int:
+        """The products since the models last met. Far ahead, a value that gains a pair or two may well be another."""
+        return sum(one.label in PRODUCTS for one in self._pairing.region(step, REACH))
 
     def _substitutes(self, step: Step, probe: Probe) -> Iterator[tuple[Step, Layout]]:
         pairing, reference = self._pairing, self._pairing.reference
