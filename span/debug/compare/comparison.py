@@ -1,9 +1,7 @@
 """`compare`."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,11 +24,11 @@ from span.debug.dumps.reading import Recorded
 from span.debug.judge.requirements import parse_requirements
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
 from span.debug.pairing.names import split_pairs
+from span.debug.titles import title_of, titles_of
 from span.errors import UsageError
 from span.runtimes.child import start_ahead
 from span.runtimes.table import On, check_runtime, runtime_name
 from span.support.collector import collector_paused
-from span.support.quoting import printable
 
 
 def compare(
@@ -202,29 +200,10 @@ def _examples(first: Given, preprocessing: Preprocessing | None) -> Any:
 
 
 def _titles(sources: Sequence[Source], on: On | None, playback: Playback | None) -> tuple[str, str]:
-    """Files go by their names, with as many of their folders as tell them apart."""
-    paths = [source.name for source in sources]
     if len(sources) == 1:
-        return _title(paths[0], 1) or "the model", playback.title if playback else _run_title(on)
-    depth = 1
-    while (
-        all(paths)
-        and _title(paths[0], depth) == _title(paths[1], depth)
-        and depth < max(len(_parts(x)) for x in paths if x)
-    ):
-        depth += 1
-    same = all(paths) and _title(paths[0], depth) == _title(paths[1], depth)
-    first, second = (_title(path, 1 if same else depth) for path in paths)
-    return first or "the first model", second or "the second model"
+        return title_of(sources[0].name) or "the model", playback.title if playback else _run_title(on)
+    return titles_of(sources)
 
 
 def _run_title(on: On | None) -> str:
     return "its framework" if on is None or on == "none" else f"its run on {runtime_name(on)}"
-
-
-def _title(path: Path | None, depth: int) -> str:
-    return printable("/".join(_parts(path)[-depth:])) if path else ""
-
-
-def _parts(path: Path) -> tuple[str, ...]:
-    return Path(os.path.abspath(path)).parts[1:]
