@@ -9,7 +9,7 @@ from tests.support.verdicts import ROWS, first_fault, graph, normal
 
 def attention(probabilities="Where(bad, zero, s)"):
     body = f"""once = Mul(x, x)  s = Softmax(x)  bad = IsNaN(s)  p = {probabilities}  o = MatMul(p, w)  r = Add(x, o)
-        q = Mul(r, r)  u = Mul(q, gain)  t = Tanh(u)  y = Add(t, once)"""
+        q = Mul(r, r)  u = Mul(q, gain)  t = Tanh(u)  y = Add(once, t)"""
     return graph(ROWS, body, w=normal(6, 6), zero=0.0, gain=normal(6))
 
 
