@@ -23,12 +23,12 @@ from span.errors import (
     UnsupportedOpError,
     UsageError,
 )
-from span.formats import load
 from span.ir.expr import Apply, Call, Constant, Expr, Function, If, Tuple, TupleGetItem, Var, While, const, var
 from span.ir.op import register_op
 from span.ir.spans import Frame, Origin, Span
 from span.ir.types import OptionalType, SequenceType, TensorType, TupleType
 from span.ir.visit import ExprVisitor
+from span.loading import load
 from span.module import Module, Quantization, State, structural_equal, verify_span
 from span.provenance.filler import SpanFiller, set_span
 from span.provenance.mutator import ExprMutator
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from span.debug.numerics import check_numerics
     from span.debug.profile.profiling import profile
     from span.debug.reduce.reduction import reduce
+    from span.debug.sourcemap.originals import map_sources
     from span.explorer.page import explore
     from span.partition.tensorrt import partition_for_tensorrt
     from span.passes.extraction import extract
@@ -64,6 +65,7 @@ _LAZY = {
     "explore": "span.explorer.page",
     "extract": "span.passes.extraction",
     "legalize": "span.passes.legalization",
+    "map_sources": "span.debug.sourcemap.originals",
     "optimize": "span.passes.pipeline",
     "parse": "span.text.parser",
     "partition_for_tensorrt": "span.partition.tensorrt",
@@ -125,6 +127,7 @@ __all__ = [
     "extract",
     "legalize",
     "load",
+    "map_sources",
     "ops",
     "optimize",
     "parse",

@@ -164,3 +164,9 @@ def format_of(model: object) -> Format:
         if format_.recognizes(model):
             return format_
     raise UsageError(f"expected a model's path, a framework's model or a Module, got {type(model).__name__}")
+
+
+def share_source(mod: Module, twin: Module) -> None:
+    """`twin` differs from `mod` only in its spans, and so has the same file."""
+    if mod in _loaded:
+        _loaded[twin] = _loaded[mod]

@@ -63,7 +63,7 @@ def onnxruntime_float16(path, name):
     model.save_model_to_file(str(path))
 
 
-def _nodes_on_masks(model, feeds):
+def nodes_on_masks(model, feeds):
     """The nodes that a user has to exclude, since no 8-bit range holds both attention scores and their mask."""
     import onnx
     import onnxruntime
@@ -97,7 +97,7 @@ def static(path, name, form, granularity):
         quant_format=quantization.QuantFormat[form],
         per_channel=granularity == "channel",
         activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
-        nodes_to_exclude=_nodes_on_masks(model, feeds[:4]),
+        nodes_to_exclude=nodes_on_masks(model, feeds[:4]),
     )
 
 

@@ -17,7 +17,7 @@ import span
 from span.backends.exporters import EXPORTERS
 from span.backends.targets import target_names
 from span.boundary.named import Hints
-from span.cli.output import progress
+from span.cli.output import echoed_log, progress
 from span.cli.typed_values import parse_numbers, parse_shape, parse_value, split_assignment
 from span.data.files import KINDS
 from span.data.given import Given, is_file_name, read_inputs
@@ -98,6 +98,12 @@ def importer_options(command: _Command) -> _Command:
     )
     @click.option("--constant", multiple=True, metavar="NAME=VALUE", help="Fix an input to a value or a .npy file.")
     @click.option("--unsupported", type=click.Choice(["raise", "opaque"]), help="Whether unknown ops stop the import.")
+    @click.option(
+        "--original",
+        type=click.Path(path_type=Path),
+        metavar="MODEL",
+        help="The model that this one was converted from, whose modules and lines it then has.",
+    )
     @click.option("--trust", is_flag=True, help="Let Python that is stored in the file run.")
     @click.option("--plugin", multiple=True, metavar="FILE.py", help="A file that defines custom_convert_map.")
     @functools.wraps(command)
@@ -108,9 +114,10 @@ def importer_options(command: _Command) -> _Command:
             "constants": _by_name(given.pop("constant"), "--constant", "keep_prob=1.0", _parse_constant),
             "outputs": list(given.pop("outputs")),
             "custom_convert_map": {op: fn for path in given.pop("plugin") for op, fn in _load_plugin(path).items()},
-            **{name: given.pop(name) for name in ("signature", "kernels", "capture", "unsupported", "trust")},
+            **{name: given.pop(name) for name in ("signature", "kernels", "capture", "unsupported", "original", "trust")},
         }
-        command(importing=Importing({name: value for name, value in keywords.items() if value}), **given)
+        with echoed_log():
+            command(importing=Importing({name: value for name, value in keywords.items() if value}), **given)
 
     return with_options
 

@@ -1,10 +1,12 @@
 """How commands write: colour on a terminal and plain text in a pipe, tables, JSON and progress."""
 
+import contextlib
 import json
+import logging
 import math
 import os
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -21,6 +23,27 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Write the re
 
 def wants_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+@contextlib.contextmanager
+def echoed_log() -> Iterator[None]:
+    """What the library tells along the way, such as a source map's coverage, goes to standard error, and only there."""
+    logger, handler = logging.getLogger("span"), _ToStandardError()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
 
 
 def echo_blocks(blocks: Iterable[Block]) -> None:

@@ -15,6 +15,7 @@ from span.debug.calls import run_whole_calls
 from span.debug.profile.memory import memory_peak
 from span.debug.profile.report import Profile, ProfileRow, deviation, slowest_first
 from span.debug.profile.timing import Timed, attributed, measured, timing_session
+from span.debug.sourcemap.originals import mapped_module
 from span.errors import UsageError
 from span.formats import load, source_of
 from span.ir.dims import Dim, substitute
@@ -39,11 +40,13 @@ def profile(
     on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
     recorded: Paths | None = None,
+    original: Any = None,
 ) -> Profile:
     """Time a module's kernels on `target`, or its own file's `on` a runtime, and add them up by source node.
 
     The times are those of the fastest of `runs` runs, after one to warm up. Or they are read from the profile that a
     run elsewhere `recorded`, and then the inputs only give the sizes for counting FLOPs and bytes.
+    The rows have the modules and lines of `original`, if the model was converted from one.
     """
     check_runtime(on, on_options)
     on = None if on == "none" else on
@@ -55,6 +58,7 @@ def profile(
         raise UsageError(f"runs is a count of at least 1, not {runs!r}")
     mod = load(mod) if isinstance(mod, str | os.PathLike) else mod
     require_module(mod)
+    mod = mapped_module(mod, original)
     feeds = complete_inputs(mod, inputs, seed)
     if recorded is None:
         session = timing_session(mod, target, device, on, on_options or {})

@@ -19,7 +19,7 @@ RANDOM = frozenset({"random_uniform", "random_normal"})
 # The moves that are sure to keep every element, once.
 PERMUTATIONS = frozenset({"reshape", "transpose", "squeeze", "expand_dims"})
 
-_CONVERSIONS = frozenset({"cast", "quantize", "dequantize", "dynamic_fake_quantize"})
+CONVERSIONS = frozenset({"cast", "quantize", "dequantize", "dynamic_fake_quantize"})
 _AFFINE = frozenset({"add", "subtract", "multiply", "divide"})
 
 
@@ -84,7 +84,7 @@ class Step:
 
     @property
     def converts(self) -> bool:
-        return self.label in _CONVERSIONS
+        return self.label in CONVERSIONS
 
     @property
     def is_affine(self) -> bool:

@@ -1,0 +1,229 @@
+"""Within one segment: which step of the original each converted step stands for.
+
+Most segments have one step on each side. The others hold what a converter fused, folded or spelled out. There steps are
+matched by their kind of work, by the values that they depend on, and by their order. Each match narrows the choice for
+the steps before and after it. A step that is left with candidates in more than one place gets none.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from span.debug.measures import errors, is_numeric, norm, widened
+from span.debug.sourcemap.segments import Segment
+from span.debug.sourcemap.values import Values
+from span.debug.sourcemap.work import (
+    AFFINE,
+    CLAMP,
+    OPAQUE,
+    PRODUCT,
+    Kind,
+    in_one_node,
+    in_one_place,
+    is_arithmetic,
+    is_work,
+    kind_of,
+)
+from span.debug.tracing.steps import Step
+
+# Beyond this many pairs of steps, a segment is no fusion but a stretch in which pairing was lost.
+_MOST_PAIRS = 250_000
+# A shift or a scaling that changes a value by less may hide in the rounding of the layer before it.
+_FAINT = 0.02
+# Two tensors are multiples of each other if, scaled to one norm, they are as near as rounded constants leave them.
+_PROPORTIONAL = 0.02
+
+
+class Tie(IntEnum):
+    """How a converted step stands for one of the original's. A node's `WEAK` ties count only if it has no others."""
+
+    COMPUTES = 0
+    FOLDS = 1
+    WEAK = 2
+
+
+class Match(NamedTuple):
+    step: Step
+    partner: Step
+    tie: Tie
+
+
+class _Side:
+    """One model's steps in a segment. Sets of them, and of the shared values, are the bits of an integer."""
+
+    def __init__(self, values: Values, steps: Sequence[Step], starts: dict[Step, int]) -> None:
+        self.bits = {step: 1 << at for at, step in enumerate(steps)}
+        self.before: dict[Step, int] = {}
+        self.reads = dict(starts)
+        for step in steps:
+            self.before[step], self.reads[step] = self.bits[step], 0
+            for source in step.sources:
+                self.before[step] |= self.before.get(source, 0)
+                self.reads[step] |= self.reads.get(source, 0)
+        self.work = [step for step in steps if is_work(step)]
+        passing = {step for step in steps if values.is_passed_on_by(step)}
+        # These changed nothing on this input, and are there only because they might on another.
+        self.idle = {step for step in self.work if step in passing and kind_of(step) in (*AFFINE, CLAMP)}
+        # And these come before the segment's own work, to which they hand a shared value.
+        self.early = {step for step in self.work if any(self.leads(step, later) for later in passing)}
+
+    def leads(self, step: Step, later: Step) -> bool:
+        """Whether `later` is the step or depends on it."""
+        return bool(self.before[later] & self.bits[step])
+
+    def is_chain(self, steps: Sequence[Step]) -> bool:
+        return all(map(self.leads, steps, steps[1:]))
+
+
+def aligned(values: Values, segment: Segment) -> list[Match]:
+    if len(segment.ours) * len(segment.theirs) > _MOST_PAIRS:
+        theirs = list(filter(is_work, segment.theirs))
+        certain = segment.sound and in_one_place(theirs)
+        return [Match(step, theirs[-1], Tie.COMPUTES) for step in segment.ours if certain and is_work(step)]
+    return _Alignment(values, segment).matches
+
+
+class _Alignment:
+    def __init__(self, values: Values, segment: Segment) -> None:
+        self._values, self._segment = values, segment
+        bits = {value: 1 << at for at, value in enumerate(dict.fromkeys(map(values.cuts.get, segment.starts)))}
+        self._ours = _Side(values, segment.ours, {step: bits[values.cuts[step]] for step in segment.starts})
+        self._theirs = _Side(values, segment.theirs, {x: bits.get(values.of(x), 0) for x in segment.producers})
+        self._theirs.idle |= self._faint()
+        self._busy = [step for step in self._theirs.work if step not in self._theirs.idle]
+        self._kinds = {step: kind_of(step) for step in (*self._ours.work, *self._theirs.work, *segment.producers)}
+        self._workers = [step for step in self._ours.work if step not in self._ours.idle]
+        self._count_rounding_as_clamp()
+        self._found: dict[Step, Sequence[Step]] = {}
+        self.matches: list[Match] = []
+        kinds = dict.fromkeys(self._kinds[step] for step in self._workers)
+        # An op that the converted model lacks has been spelled out, and any of our steps may be a part of it.
+        self._spelled_out = {x for x in self._busy if is_arithmetic(x) and self._kinds[x] not in (*kinds, *AFFINE)}
+        for kind in sorted(kinds, key=lambda kind: (kind != PRODUCT, kind in AFFINE)):
+            self._match_kind(kind)
+        self._match_the_rest()
+        self._match_idle()
+        self.matches += self._folded() if segment.sound else ()
+
+    def _faint(self) -> set[Step]:
+        """Their first shifts and scalings, if those may as well belong to the segment before."""
+        reference, faint = self._values.pairing.reference, set()
+        for step in self._theirs.work[:-1]:
+            earlier = (one for one in self._theirs.work if one is not step and self._theirs.leads(one, step))
+            if step.is_affine and step.shape == step.sources[0].shape and (faint | self._theirs.idle).issuperset(earlier):
+                change = errors(reference.value(step), reference.value(step.sources[0]))
+                faint |= {step} if change.rms < _FAINT else set()
+        return faint
+
+    def _count_rounding_as_clamp(self) -> None:
+        """A quantiser's range does the work of an activation."""
+        ours, theirs = self._segment.ours[-1:], self._busy[-1:]
+        if ours and theirs and ours[0].converts and ours[0].saturates and self._kinds[theirs[0]] == CLAMP:
+            self._kinds[ours[0]] = CLAMP
+            self._workers += ours
+
+    def _tie(self, step: Step, partners: Sequence[Step], tie: Tie = Tie.COMPUTES) -> None:
+        self.matches += [Match(step, partner, tie) for partner in partners]
+        if tie is Tie.COMPUTES:
+            self._found[step] = partners
+
+    def _candidates(self, step: Step) -> list[Step]:
+        """Their steps that depend on all that ours does, and lie between the partners of the steps around it."""
+        ours, theirs = self._ours, self._theirs
+        found = [one for one in self._busy if not ours.reads[step] & ~theirs.reads[one]] or self._busy
+        for other, partners in self._found.items():
+            if self._kinds[other] in AFFINE:
+                continue
+            if ours.leads(other, step):
+                found = [one for one in found if any(theirs.leads(partner, one) for partner in partners)]
+            elif ours.leads(step, other):
+                found = [one for one in found if any(theirs.leads(one, partner) for partner in partners)]
+        return found
+
+    def _match_kind(self, kind: Kind) -> None:
+        groups: dict[tuple[Step, ...], list[Step]] = defaultdict(list)
+        doubts: dict[Step, list[Step]] = {}
+        for step in (step for step in self._workers if self._kinds[step] == kind):
+            candidates = self._candidates(step)
+            like = [one for one in candidates if self._kinds[one] == kind]
+            exact = [one for one in like if self._theirs.reads[one] == self._ours.reads[step]]
+            groups[tuple(exact or like)].append(step)
+            doubts[step] = [one for one in candidates if one in self._spelled_out]
+        for like, steps in groups.items():
+            if like:
+                self._match_group(steps, like, [one for step in steps for one in doubts[step]])
+
+    def _match_group(self, steps: Sequence[Step], like: Sequence[Step], doubts: Sequence[Step]) -> None:
+        """`like` are of the kind of our `steps`, and `doubts` are the other ops that those may be parts of."""
+        in_turn = len(steps) == len(like) and self._ours.is_chain(steps) and self._theirs.is_chain(like)
+        if in_turn and not (doubts and self._kinds[like[0]] in AFFINE):
+            for step, partner in zip(steps, like, strict=True):
+                self._tie(step, [partner])
+        elif in_one_place([*like, *doubts]) or (self._segment.sound and in_one_node(steps) and not doubts):
+            for step in steps:
+                self._tie(step, like)
+        else:
+            for step in steps:
+                if in_one_place(multiples := [one for one in like if self._is_multiple(step, one)]):
+                    self._tie(step, multiples)
+
+    def _is_multiple(self, step: Step, partner: Step) -> bool:
+        pairing = self._values.pairing
+        both = pairing.follower.real(step), pairing.reference.value(partner)
+        if step.size != partner.size or not all(is_numeric(value) and norm(value) for value in both):
+            return False
+        ours, theirs = (np.sort(widened(value), None) / norm(value) for value in both)
+        return errors(ours, theirs).rms < _PROPORTIONAL
+
+    def _match_the_rest(self) -> None:
+        """By elimination. What only hands a shared value on may also be the end of the node that made that value."""
+        rest = {step: self._candidates(step) for step in self._workers if step not in self._found}
+        for step, candidates in rest.items():
+            if step in self._ours.early:
+                self._tie_if_certain(step, [*candidates, *self._producers(step)], Tie.WEAK)
+            elif self._kinds[step] == OPAQUE and in_one_node(rest):
+                taken = {partner for partners in self._found.values() for partner in partners}
+                self._tie(step, [one for one in candidates if one not in taken])
+            elif self._segment.sound or not self._found:
+                self._tie_if_certain(step, candidates, Tie.COMPUTES)
+
+    def _match_idle(self) -> None:
+        groups: dict[tuple[Kind, int], list[Step]] = defaultdict(list)
+        for step in (step for step in self._ours.work if step in self._ours.idle):
+            groups[self._kinds[step], self._ours.reads[step]].append(step)
+        for (kind, reads), steps in groups.items():
+            idle = [x for x in self._theirs.work if x in self._theirs.idle and self._theirs.reads[x] == reads]
+            like = [one for one in idle if self._kinds[one] == kind]
+            for at, step in enumerate(steps):
+                if len(like) == len(steps) and self._ours.is_chain(steps) and self._theirs.is_chain(like):
+                    self.matches.append(Match(step, like[at], Tie.COMPUTES))
+                else:
+                    around = [*self._producers(step), *idle, *self._candidates(step)]
+                    alike = like or [one for one in around if self._kinds[one] == kind]
+                    self._tie_if_certain(step, alike or around, Tie.WEAK)
+
+    def _producers(self, step: Step) -> list[Step]:
+        reads = self._ours.reads[step]
+        return [one for one in self._segment.producers if self._theirs.reads[one] & reads and not one.is_input]
+
+    def _tie_if_certain(self, step: Step, candidates: Sequence[Step], tie: Tie) -> None:
+        if in_one_place(candidates):
+            self._tie(step, candidates, tie)
+
+    def _folded(self) -> Iterator[Match]:
+        """What is left of theirs lies in our only node. Among several, a shift or a scaling lies in a product's weights."""
+        taken = {partner: step for step, partners in self._found.items() for partner in partners}
+        workers = [step for step in self._workers if step not in self._ours.early]
+        hosts = [step for step in workers if is_arithmetic(step) or step not in self._found] or workers
+        products = [one for one in self._busy if one in taken and self._kinds[one] == PRODUCT]
+        for left in (one for one in self._busy if one not in taken and one not in self._theirs.early):
+            if in_one_node(hosts):
+                yield Match(hosts[-1], left, Tie.FOLDS)
+            elif self._kinds[left] in AFFINE:
+                earlier = [one for one in products if self._theirs.leads(one, left)]
+                later = [one for one in products if self._theirs.leads(left, one)]
+                if len(around := [*earlier, *later]) == 1:
+                    yield Match(taken[around[0]], left, Tie.FOLDS)

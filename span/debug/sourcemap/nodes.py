@@ -1,0 +1,151 @@
+"""From matches between steps, in any number of runs, to the sources of each converted node."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from span.analysis.nodes import is_result
+from span.debug.sourcemap.alignment import Match, Tie
+from span.debug.sourcemap.matching import Matching
+from span.debug.sourcemap.work import is_arithmetic, is_layer, is_work
+from span.debug.tracing.steps import CONVERSIONS, Step
+from span.ir.expr import Call, Control, Expr, Function, Var
+from span.ir.spans import Origin, Span
+from span.ir.visit import walk
+from span.module import Module
+
+# The original's nodes for each converted one, the principal one first.
+Sources: TypeAlias = dict[Origin, tuple[Origin, ...]]
+
+
+class Graph:
+    """A module's nodes that compute or move something, operands first."""
+
+    def __init__(self, mod: Module) -> None:
+        self.exprs: dict[Origin, list[Expr]] = defaultdict(list)
+        self.users: dict[Origin, dict[Origin, None]] = defaultdict(dict)
+        self.operands: dict[Origin, dict[Origin, None]] = defaultdict(dict)
+        self.arithmetic: set[Origin] = set()
+        varying: set[Expr] = set()
+        for expr in mod.exprs():
+            reads_sizes = isinstance(expr, Call) and expr.op.shape_value is not None
+            if isinstance(expr, Var) or not (reads_sizes or varying.isdisjoint(expr.operands)):
+                varying.add(expr)
+            if isinstance(expr, Call | Control) and (node := _node(expr)):
+                self.exprs[node].append(expr)
+                if expr in varying and isinstance(expr, Call) and not expr.op.moves and expr.label not in _PLUMBING:
+                    self.arithmetic.add(node)
+            if expr.operands and (node := _node(expr)):
+                for operand in filter(None, map(_node, expr.operands)):
+                    if operand != node:
+                        self.users[operand][node] = self.operands[node][operand] = None
+
+
+_PLUMBING = CONVERSIONS | {"after", "check"}
+
+
+class Evidence:
+    """What the runs have shown of each node. It keeps no step, so that each run's tensors can go.
+
+    `results` gives, by the id of a converted span, the original's node whose value it has. `survivors` gives for each
+    of the original's nodes the converted span that holds its elements, and `stands_for` all of its origins.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._ranks: dict[Origin, dict[Origin, tuple[int, ...]]] = defaultdict(dict)
+        self._weak: dict[Origin, dict[Origin, tuple[int, ...]]] = defaultdict(dict)
+        self._inserted: dict[Origin, bool] = {}
+        self._quantizers: set[Origin] = set()
+        self.results: dict[int, Origin] = {}
+        self.survivors: dict[Origin, Span] = {}
+        self.stands_for: dict[Origin, tuple[Origin, ...]] = {}
+
+    def add(self, matching: Matching) -> None:
+        matched: dict[Origin, list[Match]] = defaultdict(list)
+        for match in matching.matches:
+            if (node := _node(match.step.expr)) and _node(match.partner.expr):
+                matched[node].append(match)
+        for node, matches in matched.items():
+            self._add_matches(node, matches)
+        for step in matching.values.pairing.follower.trace.steps:
+            if step.operands and (node := _node(step.expr)):
+                self._inserted[node] = self._inserted.get(node, True) and step in matching.inserted
+                if step.label == "quantize" and step.varies and not step.operands[0].converts:
+                    self._quantizers.add(node)
+        self._add_values(matching)
+
+    def sources(self) -> Sources:
+        """Of the nodes that compute something of the original."""
+        ranked = {**self._weak, **self._ranks}
+        found = {node: tuple(sorted(ranks, key=ranks.__getitem__)) for node, ranks in ranked.items()}
+        return {**_within_bodies(self._graph, found), **found}
+
+    def helpers(self, sources: Sources) -> Sources:
+        """An inserted node serves its users. A quantiser serves its producer, and so does a node that has no user."""
+        graph, served = self._graph, {}
+        inserted = [node for node in graph.exprs if node not in sources and self._inserted.get(node)]
+
+        def serve(nodes: Iterable[Origin], neighbours: Mapping[Origin, Iterable[Origin]]) -> None:
+            for node in (node for node in nodes if node not in served):
+                found = (sources[one][:1] if one in sources else served.get(one, ()) for one in neighbours[node])
+                if origins := tuple(dict.fromkeys(origin for some in found for origin in some)):
+                    served[node] = origins
+
+        serve(filter(self._quantizers.__contains__, inserted), graph.operands)
+        serve(reversed(inserted), graph.users)
+        serve((node for node in inserted if graph.exprs.keys().isdisjoint(graph.users[node])), graph.operands)
+        serve(reversed(inserted), graph.users)
+        return served
+
+    def _add_matches(self, node: Origin, matches: Sequence[Match]) -> None:
+        if node in self._graph.arithmetic:
+            # Its own reshapes and constants say nothing of what it computes.
+            matches = [one for one in matches if one.step.varies and (is_work(one.step) or one.step.converts)]
+            matches = matches if any(not one.step.moves or is_arithmetic(one.step) for one in matches) else []
+        for _, partner, tie in matches:
+            source = _node(partner.expr)
+            assert source is not None
+            assert partner.expr.span is not None
+            ranks = (self._weak if tie is Tie.WEAK else self._ranks)[node]
+            ranks[source] = min(rank := _rank(partner, tie), ranks.get(source, rank))
+            self.stands_for[source] = partner.expr.span.origins
+
+    def _add_values(self, matching: Matching) -> None:
+        values = matching.values
+        results: dict[Step, list[Expr]] = defaultdict(list)
+        for step in (step for step in values.pairing.reference.trace.steps if step.is_comparable):
+            results[values.of(step)] += [expr for expr in step.yields if expr.operands and is_result(expr)]
+        for step, value in values.held.items():
+            for span in (expr.span for expr in step.yields if expr.span and is_result(expr) and step.operands):
+                computed = self._ranks.get(span.origins[0], {}) if span.origins else {}
+                for source in filter(None, map(_node, results[value])):
+                    self.survivors.setdefault(source, span)
+                    if source in computed and not values.is_imposed(step):
+                        self.results[span.id] = source
+
+
+def _node(expr: Expr) -> Origin | None:
+    return expr.span.node if expr.span else None
+
+
+def _rank(partner: Step, tie: Tie) -> tuple[int, ...]:
+    """The principal node of a fusion is its layer; failing that its reduction, and then its first."""
+    elementwise = isinstance(partner.operation, Call) and partner.operation.op.elementwise
+    return not is_layer(partner), tie, not is_arithmetic(partner), elementwise, partner.index
+
+
+def _within_bodies(graph: Graph, sources: Sources) -> Sources:
+    """A loop whose work is all one node's, as an LSTM's is, belongs to that node with all of its counting."""
+    found: Sources = {}
+    for control in (expr for exprs in graph.exprs.values() for expr in exprs if isinstance(expr, Control)):
+        inner = {_node(expr) for expr in walk(control.functions) if not isinstance(expr, Function)} & graph.exprs.keys()
+        principals = {sources[node][:1] for node in inner if node in sources and node in graph.arithmetic}
+        floats = (node for node in inner & graph.arithmetic if any(map(_is_float, graph.exprs[node])))
+        if len(principals) == 1 and all(node in sources for node in floats):
+            found |= dict.fromkeys(filter(None, [*inner, _node(control)]), principals.pop())
+    return found
+
+
+def _is_float(expr: Expr) -> bool:
+    return getattr(getattr(expr.type, "dtype", None), "kind", "") in ("f", "V")

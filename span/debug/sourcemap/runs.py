@@ -1,0 +1,131 @@
+"""Running a converted model beside its original, on made-up inputs, and pairing the two runs."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from span.data.given import Given
+from span.debug.compare.cases import Case, Exercise, try_made_up_cases
+from span.debug.judge.layers import OWN_SLACK, Judge
+from span.debug.judge.padding import Padding
+from span.debug.pairing.by_values import Pairing
+from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
+from span.debug.pairing.layouts import Probe
+from span.debug.pairing.outputs import pair_outputs
+from span.debug.pairing.reference import Reference
+from span.debug.pairing.search import OutputPair, Search
+from span.debug.sourcemap.work import OPAQUE, is_layer
+from span.debug.tracing.expansion import composites_to_expand
+from span.debug.tracing.steps import Step
+from span.debug.tracing.tracer import ExactTracer
+from span.ir.dtypes import FLOAT32, is_float
+from span.ir.expr import Call
+from span.ir.types import TensorType, TupleType, Type
+from span.ir.values import Value
+from span.module import Module
+
+
+class Run(NamedTuple):
+    """The original is the pairing's reference. `outputs` gives the original's step for each output that has one."""
+
+    pairing: Pairing
+    outputs: Mapping[Step, Step]
+
+
+def for_each_run(mod: Module, original: Module, visit: Callable[[Run], None]) -> None:
+    """One run, and more only while an arm of a branch has not been taken."""
+    original, mod = comparable(original, mod), comparable(mod, original)
+    runner, exercise = _Runner(original, mod), Exercise([original, mod])
+    arrangement = runner.best(list(arrangements(original, mod, {}, across_layouts=True)))
+
+    def inspect(case: Case) -> bool:
+        if case.purpose and not exercise.untaken_arms():
+            return True
+        pairing = runner.paired(arrangement, case.calls)
+        traces = pairing.reference.trace, pairing.follower.trace
+        exercise.arms |= traces[0].arms | traces[1].arms
+        visit(_past_faults(pairing))
+        return all(trace.failure is None for trace in traces)
+
+    try_made_up_cases(arrangement, functools.partial(arrangement.feeds, Given(), None), 0, exercise, inspect)
+
+
+class _Runner:
+    def __init__(self, original: Module, mod: Module) -> None:
+        composites = composites_to_expand(original, mod)
+        self._tracers = _LenientTracer(original, composites), _LenientTracer(mod, composites)
+
+    def paired(self, arrangement: Arrangement, calls: Sequence[Feeds]) -> Pairing:
+        theirs, ours = (tracer.trace([feeds.both[at] for feeds in calls]) for at, tracer in enumerate(self._tracers))
+        pairing = Pairing(Reference(theirs), ours, Judge(OWN_SLACK, Padding(theirs.mod, calls[0].a)), {})
+        inputs = zip(theirs.inputs, ours.inputs, strict=False)
+        pairing.follow_all({b[other]: a[name] for a, b in inputs for name, other in arrangement.pairs.items()})
+        return pairing
+
+    def best(self, choices: Sequence[Arrangement]) -> Arrangement:
+        """The first way of pairing the inputs in which the outputs are found, or else that in which most values are."""
+        counts = []
+        for choice in choices if choices[1:] else ():
+            pairing = self.paired(choice, [choice.feeds(Given(), None, 0)])
+            outputs = [step for steps in pairing.follower.trace.outputs for step in steps.values()]
+            if outputs and all(_agrees(pairing, step) for step in outputs):
+                return choice
+            counts.append(sum(_agrees(pairing, step) and not step.rearranges for step in pairing.pairs))
+        return choices[counts.index(max(counts)) if counts else 0]
+
+
+def _past_faults(pairing: Pairing) -> Run:
+    """A search gives up after some faults. It is resumed for as long as layers agree in between."""
+    outputs, agreeing = _output_steps(pairing), -1
+    while (now := sum(is_layer(step) and _agrees(pairing, step) for step in pairing.pairs)) > agreeing:
+        agreeing = now
+        lost = [_output_pair(pairing, *both) for both in outputs.items() if not _agrees(pairing, both[0])]
+        search = Search(pairing, lost)
+        if not lost or not list(search) or search.complete:
+            break
+    return Run(pairing, _output_steps(pairing))
+
+
+def _agrees(pairing: Pairing, step: Step) -> bool:
+    pair = pairing.pairs.get(step)
+    return pair is not None and pair.informative and not pair.imposed
+
+
+def _output_steps(pairing: Pairing) -> dict[Step, Step]:
+    ours, theirs = pairing.follower.trace, pairing.reference.trace
+    found = {}
+    for steps, partners in zip(ours.outputs, theirs.outputs, strict=False):
+        values = {name: pairing.follower.real(step) for name, step in steps.items() if step.is_comparable}
+        others = {name: pairing.reference.value(step) for name, step in partners.items() if step.is_comparable}
+        names = pair_outputs(ours.mod, values, theirs.mod, others, {})
+        found |= {steps[name]: partners[other] for name, other in names.items()}
+    return found
+
+
+def _output_pair(pairing: Pairing, step: Step, partner: Step) -> OutputPair:
+    fits = step.size == partner.size
+    layout = Probe(pairing.follower.real(step)).best(pairing.reference.value(partner), 0)[1] if fits else None
+    return OutputPair(step, partner, layout)
+
+
+class _LenientTracer(ExactTracer):
+    """A node with no converter gives noise. That makes it a fault, and pairing finds its way past those."""
+
+    def _planned(self, call: Call, codes: tuple[bool, ...]) -> Any:
+        if call.op.name != OPAQUE:
+            return super()._planned(call, codes)
+        return lambda run, owner, held: run.record(owner, call, functools.partial(_noise, call.type), held)
+
+
+def _noise(type_: Type, *operands: Value) -> Value:
+    """A size that is not known is taken to be that of the first operand."""
+    if isinstance(type_, TupleType):
+        return tuple(_noise(field, *operands) for field in type_.fields)
+    if not isinstance(type_, TensorType):
+        raise ValueError(f"it has no converter, and no {type_} can be made up for it")
+    like = (*getattr(operands[0] if operands else None, "shape", ()), *[1] * len(type_.shape))
+    shape = [dim if isinstance(dim, int) else size for dim, size in zip(type_.shape, like, strict=False)]
+    noise = np.asarray(np.random.default_rng(0).random(shape, FLOAT32))
+    return noise if is_float(type_.dtype) and type_.dtype.itemsize <= 4 else noise.astype(type_.dtype)
