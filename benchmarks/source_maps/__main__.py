@@ -54,7 +54,9 @@ def measure(case, verbose):
         verdict = "No line" if node in found.unmapped else verdict
         counts.update(["Nodes", verdict])
         if verbose and verdict != "Right":
-            print(f"  {verdict}: {case.tool}, {case.network}, {node.op_type} {node.node}: {place_of(node)}, not {truth}")
+            print(
+                f"  {verdict}: {case.tool}, {case.network}, {node.op_type} {node.node}: {place_of(node)}, not {truth}"
+            )
     return counts
 
 

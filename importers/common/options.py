@@ -22,6 +22,8 @@ class SharedKeywords(TypedDict, total=False):
     unsupported: Literal["raise", "opaque"]
     trust: bool
     mmap: bool
+    # The package takes this one out, before it calls an importer.
+    original: Any
 
 
 @dataclass(frozen=True, kw_only=True)

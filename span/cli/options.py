@@ -114,7 +114,10 @@ def importer_options(command: _Command) -> _Command:
             "constants": _by_name(given.pop("constant"), "--constant", "keep_prob=1.0", _parse_constant),
             "outputs": list(given.pop("outputs")),
             "custom_convert_map": {op: fn for path in given.pop("plugin") for op, fn in _load_plugin(path).items()},
-            **{name: given.pop(name) for name in ("signature", "kernels", "capture", "unsupported", "original", "trust")},
+            **{
+                name: given.pop(name)
+                for name in ("signature", "kernels", "capture", "unsupported", "original", "trust")
+            },
         }
         with echoed_log():
             command(importing=Importing({name: value for name, value in keywords.items() if value}), **given)

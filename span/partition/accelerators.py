@@ -41,28 +41,33 @@ def register_accelerator(name: str, accelerator: Accelerator | Tool) -> None:
     ACCELERATORS.add(name, accelerator)
 
 
-def partition_for(mod: Module | str | os.PathLike[str], accelerator: Accelerator | str) -> Partition:
+def partition_for(
+    mod: Module | str | os.PathLike[str], accelerator: Accelerator | str, *, original: Any = None
+) -> Partition:
     """Move what `accelerator` accepts into the largest connected regions that form no cycle.
 
     `mod` is a module or a model's path. An accelerator with a tool of its own is asked about the file, which for a
-    module is the one that it was loaded from.
+    module is the one that it was loaded from. With `original`, the reasons are put on that model's lines.
     """
     if isinstance(accelerator, Accelerator):
-        return partition_by_rules(_module(mod), accelerator, accelerator.name)
+        return partition_by_rules(_module(mod, original), accelerator, accelerator.name)
     if not isinstance(accelerator, str):
         raise UsageError(f"expected an Accelerator or the name of one, got {type(accelerator).__name__}")
     entry = ACCELERATORS[accelerator]
     if isinstance(entry, Accelerator):
-        return partition_by_rules(_module(mod), entry, accelerator)
-    source = source_of(_module(mod))
+        return partition_by_rules(_module(mod, original), entry, accelerator)
+    source = source_of(_module(mod, original))
     _check_source(source, accelerator, entry)
     return partition_by_answer(source, entry.ask(source), accelerator)
 
 
-def _module(model: Module | str | os.PathLike[str]) -> Module:
-    if isinstance(model, Module):
-        return model
-    return load(model, **lenient_options(model))
+def _module(model: Module | str | os.PathLike[str], original: Any) -> Module:
+    mod = model if isinstance(model, Module) else load(model, **lenient_options(model))
+    if original is None:
+        return mod
+    from span.debug.sourcemap.originals import mapped_module
+
+    return mapped_module(mod, original)
 
 
 def lenient_options(path: str | os.PathLike[str]) -> dict[str, Any]:

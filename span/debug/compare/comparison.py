@@ -24,6 +24,7 @@ from span.debug.dumps.reading import Recorded
 from span.debug.judge.requirements import parse_requirements
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
 from span.debug.pairing.names import split_pairs
+from span.debug.sourcemap.originals import own_options, with_original
 from span.debug.titles import title_of, titles_of
 from span.errors import UsageError
 from span.runtimes.child import start_ahead
@@ -45,6 +46,7 @@ def compare(
     on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
     recorded: Recorded | None = None,
+    original: Any = None,
     **options: Any,
 ) -> Comparison:
     """Compare a model's import with its own framework, or two models with each other, tensor by tensor.
@@ -57,12 +59,15 @@ def compare(
     The last model's file runs `on` that runtime, or in that function of a path and a dict of inputs.
     Without it, the file runs once on its own; with "none", it does not. Or it ran elsewhere already, and
     `recorded` holds that run's tensors: a .npz file, a folder of .npy files, Polygraphy's JSON or a dict.
+    The report has the modules and lines of `original`, for each model that was converted from it.
     `options` are the importers' keywords, and each goes to the models that it makes sense for.
     """
     _check_arguments(b, pairs, tolerance, on, None if recorded is not None else on_options)
     requirements = parse_requirements(require)
     samples = _samples(inputs, data, options.get("example_inputs"))
-    sources = open_sources([a] if b is None else [a, b], options, _examples(samples.first, preprocessing))
+    models = [a] if b is None else [a, b]
+    sources = open_sources(models, own_options(models, original, options), _examples(samples.first, preprocessing))
+    sources = with_original(sources, original, options)
     mods = [comparable(source.mod, other.mod) for source, other in zip(sources, sources[::-1], strict=True)]
     playback = None if recorded is None else playback_of(recorded, sources[-1], mods[-1], on, on_options or {})
     samples = playback.samples(samples) if playback else samples_for(sources, samples)

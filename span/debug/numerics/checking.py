@@ -12,6 +12,7 @@ from span.debug.numerics.narrowing import NarrowFloat
 from span.debug.numerics.on_runtime import RuntimeWatcher
 from span.debug.numerics.report import Finding, Numerics
 from span.debug.numerics.watching import Watcher
+from span.debug.sourcemap.originals import mapped_module
 from span.ir.dtypes import DTypeLike
 from span.module import Module, require_module
 from span.runtimes.table import On, check_runtime
@@ -29,15 +30,18 @@ def check_numerics(
     seed: int = 0,
     on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
+    original: Any = None,
 ) -> Numerics:
     """Run a module, and find where each NaN or Inf that reaches an output or the state is made.
 
     With a `dtype` such as "float16", also find the values that would overflow or underflow in it.
     With `data`, it runs on each sample from its initial state.
     With `on`, its own file also runs on that runtime, and a NaN or an Inf that only the runtime makes is found too.
+    With `original`, the findings have the modules and lines of the model that this one was converted from.
     """
     require_module(mod)
     check_runtime(on, on_options)
+    mod = mapped_module(mod, original)
     runtime = None if on is None or on == "none" else RuntimeWatcher(mod, on, on_options or {})
     narrow = None if dtype is None else NarrowFloat(dtype)
     watcher = Watcher(mod, narrow)

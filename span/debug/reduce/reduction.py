@@ -18,6 +18,7 @@ from span.debug.compare.trials import Severity, outputs_of, severity_of
 from span.debug.cutting.graph import cuttable_format
 from span.debug.pairing.inputs import Arrangement, comparable
 from span.debug.reduce.report import Reduction
+from span.debug.sourcemap.originals import own_options, with_original
 from span.errors import RefusalError, UsageError, counted
 from span.runtimes.table import On, check_runtime
 
@@ -35,6 +36,7 @@ def reduce(
     seed: int = 0,
     tolerance: float | None = None,
     random_weights: bool = False,
+    original: Any = None,
     **options: Any,
 ) -> Reduction:
     """The smallest part of an ONNX or TFLite file that is still wrong, crashes, hangs or is refused `on` a runtime.
@@ -45,7 +47,7 @@ def reduce(
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
         raise UsageError(f"tolerance is a share of a tensor's magnitude, from 0 to below 1, not {tolerance!r}")
     samples = DataSet(inputs, data)
-    (source,) = open_sources([model], options, None)
+    (source,) = with_original(open_sources([model], own_options([model], original, options), None), original, options)
     cuttable_format(source)
     runtime = source.own_runtime if on is None else on
     check_runtime(runtime, on_options)

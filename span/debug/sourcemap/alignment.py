@@ -113,7 +113,11 @@ class _Alignment:
         reference, faint = self._values.pairing.reference, set()
         for step in self._theirs.work[:-1]:
             earlier = (one for one in self._theirs.work if one is not step and self._theirs.leads(one, step))
-            if step.is_affine and step.shape == step.sources[0].shape and (faint | self._theirs.idle).issuperset(earlier):
+            if (
+                step.is_affine
+                and step.shape == step.sources[0].shape
+                and (faint | self._theirs.idle).issuperset(earlier)
+            ):
                 change = errors(reference.value(step), reference.value(step.sources[0]))
                 faint |= {step} if change.rms < _FAINT else set()
         return faint
@@ -214,7 +218,7 @@ class _Alignment:
             self._tie(step, candidates, tie)
 
     def _folded(self) -> Iterator[Match]:
-        """What is left of theirs lies in our only node. Among several, a shift or a scaling lies in a product's weights."""
+        """What is left of theirs lies in our only node. Among several, a shift or a scaling lies in the weights."""
         taken = {partner: step for step, partners in self._found.items() for partner in partners}
         workers = [step for step in self._workers if step not in self._ours.early]
         hosts = [step for step in workers if is_arithmetic(step) or step not in self._found] or workers

@@ -77,7 +77,9 @@ class _Likeness:
                     nodes[node] = nodes.get(node, False) or step in matching.agreeing
         self._faults.update(node_of(step.expr) for step in pairing.pairs if matching.values.is_imposed(step))
         if self._failure is None:
-            failed = ((title, trace.failure) for title, trace in zip(self._titles, traces, strict=True) if trace.failure)
+            failed = (
+                (title, trace.failure) for title, trace in zip(self._titles, traces, strict=True) if trace.failure
+            )
             stops = (f"{title} stops on made-up inputs: {' '.join(error.summary.split())}" for title, error in failed)
             self._failure = next(stops, "")
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from span.analysis.nodes import is_result
 from span.debug.sourcemap.alignment import Match, Tie
 from span.debug.sourcemap.matching import Matching
+from span.debug.sourcemap.values import Values
 from span.debug.sourcemap.work import is_arithmetic, is_layer, is_work
 from span.debug.tracing.steps import CONVERSIONS, Step
 from span.ir.expr import Call, Control, Expr, Function, Var
@@ -56,7 +57,7 @@ class Evidence:
         self._ranks: dict[Origin, dict[Origin, tuple[int, ...]]] = defaultdict(dict)
         self._weak: dict[Origin, dict[Origin, tuple[int, ...]]] = defaultdict(dict)
         self._inserted: dict[Origin, bool] = {}
-        self._quantizers: set[Origin] = set()
+        self._finishing: set[Origin] = set()
         self.results: dict[int, Origin] = {}
         self.survivors: dict[Origin, Span] = {}
         self.stands_for: dict[Origin, tuple[Origin, ...]] = {}
@@ -71,8 +72,8 @@ class Evidence:
         for step in matching.values.pairing.follower.trace.steps:
             if step.operands and (node := _node(step.expr)):
                 self._inserted[node] = self._inserted.get(node, True) and step in matching.inserted
-                if step.label == "quantize" and step.varies and not step.operands[0].converts:
-                    self._quantizers.add(node)
+                if _finishes(matching.values, step):
+                    self._finishing.add(node)
         self._add_values(matching)
 
     def sources(self) -> Sources:
@@ -82,7 +83,7 @@ class Evidence:
         return {**_within_bodies(self._graph, found), **found}
 
     def helpers(self, sources: Sources) -> Sources:
-        """An inserted node serves its users. A quantiser serves its producer, and so does a node that has no user."""
+        """An inserted node serves its users, unless it finishes its producer's result or has no user."""
         graph, served = self._graph, {}
         inserted = [node for node in graph.exprs if node not in sources and self._inserted.get(node)]
 
@@ -92,7 +93,7 @@ class Evidence:
                 if origins := tuple(dict.fromkeys(origin for some in found for origin in some)):
                     served[node] = origins
 
-        serve(filter(self._quantizers.__contains__, inserted), graph.operands)
+        serve(filter(self._finishing.__contains__, inserted), graph.operands)
         serve(reversed(inserted), graph.users)
         serve((node for node in inserted if graph.exprs.keys().isdisjoint(graph.users[node])), graph.operands)
         serve(reversed(inserted), graph.users)
@@ -127,6 +128,14 @@ class Evidence:
 
 def _node(expr: Expr) -> Origin | None:
     return expr.span.node if expr.span else None
+
+
+def _finishes(values: Values, step: Step) -> bool:
+    """Whether it quantises a result, or gives it the shape that the original's has from the start."""
+    if step.label == "quantize":
+        return step.varies and not step.operands[0].converts
+    value = values.held.get(step)
+    return value is not None and step.rearranges and value.shape == step.shape != step.operands[0].shape
 
 
 def _rank(partner: Step, tie: Tie) -> tuple[int, ...]:

@@ -43,6 +43,8 @@ class SourceMap(Report):
 
     def blocks(self) -> Iterator[Block]:
         yield self.summary
-        yield from (f"  no certain source: {Span(node.node, (node,)).describe()}" for node in self.unmapped[:_MOST_LISTED])
+        yield from (
+            f"  no certain source: {Span(node.node, (node,)).describe()}" for node in self.unmapped[:_MOST_LISTED]
+        )
         if rest := self.unmapped[_MOST_LISTED:]:
             yield f"  and {len(rest)} more"

@@ -79,7 +79,9 @@ class _Cutter:
             if sound:
                 return
             # The fault may be a wrong operand.
-            theirs, producers = _walk(roots, lambda step: values.of(step) in self._cut_count and values.is_made_by(step))
+            theirs, producers = _walk(
+                roots, lambda step: values.of(step) in self._cut_count and values.is_made_by(step)
+            )
         self._note_meant(starts, producers)
         yield Segment(ours, [*theirs, *ends], starts, producers, sound)
 

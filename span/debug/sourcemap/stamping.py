@@ -42,7 +42,9 @@ class Stamper:
         for expr in walk([self._mod.main]):
             span = expr.span and self._span(expr.span)
             operands = tuple(copies[operand] for operand in expr.operands)
-            copies[expr] = expr if span is expr.span and operands == expr.operands else expr.with_operands(operands, span)
+            copies[expr] = (
+                expr if span is expr.span and operands == expr.operands else expr.with_operands(operands, span)
+            )
         main = copies[self._mod.main]
         assert isinstance(main, Function)
         kept = [Absorption(self._span(gone), self._span(heir), relation) for gone, heir, relation in self._mod.absorbed]

@@ -18,7 +18,7 @@ class Values:
     """A value goes by the first step of the original that holds it.
 
     A step *makes* its value if none of its operands holds that already. Otherwise it passes it on, as a transpose does,
-    or a ReLU6 that has nothing to clip. Only a value that could not have agreed by chance is `held` by a converted step.
+    or a ReLU6 that has nothing to clip. A converted step has a value `held` only if the two could not agree by chance.
     """
 
     def __init__(self, pairing: Pairing) -> None:

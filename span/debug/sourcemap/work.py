@@ -44,7 +44,9 @@ def is_field(step: Step) -> bool:
 
 def is_work(step: Step) -> bool:
     """Whether it does more than hand all of its operand's elements on, in another order or type."""
-    return bool(step.operands) and not (step.converts or step.rearranges or step.label in PERMUTATIONS or is_field(step))
+    return bool(step.operands) and not (
+        step.converts or step.rearranges or step.label in PERMUTATIONS or is_field(step)
+    )
 
 
 def is_arithmetic(step: Step) -> bool:
