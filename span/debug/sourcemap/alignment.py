@@ -63,8 +63,11 @@ class _Side:
             for source in step.sources:
                 self.before[step] |= self.before.get(source, 0)
                 self.reads[step] |= self.reads.get(source, 0)
-        self.work = [step for step in steps if is_work(step)]
         passing = {step for step in steps if values.is_passed_on_by(step)}
+        # What a fault added has no source, and is undone by giving it its operand's value.
+        added = [step for step in passing if values.is_imposed(step)]
+        sound = passing.difference(added)
+        self.work = [x for x in steps if is_work(x) and (x in sound or not any(self.leads(x, one) for one in added))]
         # These changed nothing on this input, and are there only because they might on another.
         self.idle = {step for step in self.work if step in passing and kind_of(step) in (*AFFINE, CLAMP)}
         # And these come before the segment's own work, to which they hand a shared value.
@@ -110,7 +113,8 @@ class _Alignment:
 
     def _faint(self) -> set[Step]:
         """Their first shifts and scalings, if those may as well belong to the segment before."""
-        reference, faint = self._values.pairing.reference, set()
+        reference = self._values.pairing.reference
+        faint: set[Step] = set()
         for step in self._theirs.work[:-1]:
             earlier = (one for one in self._theirs.work if one is not step and self._theirs.leads(one, step))
             if (
@@ -150,15 +154,21 @@ class _Alignment:
     def _match_kind(self, kind: Kind) -> None:
         groups: dict[tuple[Step, ...], list[Step]] = defaultdict(list)
         doubts: dict[Step, list[Step]] = {}
-        for step in (step for step in self._workers if self._kinds[step] == kind):
+        steps = [step for step in self._workers if self._kinds[step] == kind]
+        movable = self._movable(kind)
+        for step in steps:
             candidates = self._candidates(step)
-            like = [one for one in candidates if self._kinds[one] == kind]
+            like = [one for one in candidates if self._kinds[one] == kind] or movable * (len(movable) == len(steps))
             exact = [one for one in like if self._theirs.reads[one] == self._ours.reads[step]]
             groups[tuple(exact or like)].append(step)
             doubts[step] = [one for one in candidates if one in self._spelled_out]
-        for like, steps in groups.items():
-            if like:
-                self._match_group(steps, like, [one for step in steps for one in doubts[step]])
+        for partners, group in groups.items():
+            if partners:
+                self._match_group(group, partners, [one for step in group for one in doubts[step]])
+
+    def _movable(self, kind: Kind) -> list[Step]:
+        """A converter may put a shift or a scaling on the other side of a layer."""
+        return [one for one in self._busy if kind in AFFINE and self._kinds[one] == kind]
 
     def _match_group(self, steps: Sequence[Step], like: Sequence[Step], doubts: Sequence[Step]) -> None:
         """`like` are of the kind of our `steps`, and `doubts` are the other ops that those may be parts of."""
@@ -192,7 +202,7 @@ class _Alignment:
                 taken = {partner for partners in self._found.values() for partner in partners}
                 self._tie(step, [one for one in candidates if one not in taken])
             elif self._segment.sound or not self._found:
-                self._tie_if_certain(step, candidates, Tie.COMPUTES)
+                self._tie_if_certain(step, [*candidates, *self._movable(self._kinds[step])], Tie.COMPUTES)
 
     def _match_idle(self) -> None:
         groups: dict[tuple[Kind, int], list[Step]] = defaultdict(list)

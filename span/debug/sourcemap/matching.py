@@ -29,7 +29,8 @@ def matched(run: Run) -> Matching:
     values = Values(run.pairing)
     found = list(segments(values, run.outputs))
     by_end = {segment.ours[-1]: segment for segment in found if segment.ours}
-    matches, inserted = [], set()
+    matches: list[Match] = []
+    inserted: set[Step] = set()
     for segment in found:
         work = aligned(values, segment)
         earlier = [by_end[start] for start in segment.starts if start in by_end]

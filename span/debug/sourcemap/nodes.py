@@ -10,7 +10,7 @@ from span.debug.sourcemap.matching import Matching
 from span.debug.sourcemap.values import Values
 from span.debug.sourcemap.work import is_arithmetic, is_layer, is_work
 from span.debug.tracing.steps import CONVERSIONS, Step
-from span.ir.expr import Call, Control, Expr, Function, Var
+from span.ir.expr import Call, Control, Expr, Var
 from span.ir.spans import Origin, Span
 from span.ir.visit import walk
 from span.module import Module
@@ -84,7 +84,8 @@ class Evidence:
 
     def helpers(self, sources: Sources) -> Sources:
         """An inserted node serves its users, unless it finishes its producer's result or has no user."""
-        graph, served = self._graph, {}
+        graph = self._graph
+        served: Sources = {}
         inserted = [node for node in graph.exprs if node not in sources and self._inserted.get(node)]
 
         def serve(nodes: Iterable[Origin], neighbours: Mapping[Origin, Iterable[Origin]]) -> None:
@@ -148,7 +149,7 @@ def _within_bodies(graph: Graph, sources: Sources) -> Sources:
     """A loop whose work is all one node's, as an LSTM's is, belongs to that node with all of its counting."""
     found: Sources = {}
     for control in (expr for exprs in graph.exprs.values() for expr in exprs if isinstance(expr, Control)):
-        inner = {_node(expr) for expr in walk(control.functions) if not isinstance(expr, Function)} & graph.exprs.keys()
+        inner = graph.exprs.keys() & filter(None, map(_node, walk(control.functions)))
         principals = {sources[node][:1] for node in inner if node in sources and node in graph.arithmetic}
         floats = (node for node in inner & graph.arithmetic if any(map(_is_float, graph.exprs[node])))
         if len(principals) == 1 and all(node in sources for node in floats):

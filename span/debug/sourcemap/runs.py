@@ -95,7 +95,7 @@ def _agrees(pairing: Pairing, step: Step) -> bool:
 
 def _output_steps(pairing: Pairing) -> dict[Step, Step]:
     ours, theirs = pairing.follower.trace, pairing.reference.trace
-    found = {}
+    found: dict[Step, Step] = {}
     for steps, partners in zip(ours.outputs, theirs.outputs, strict=False):
         values = {name: pairing.follower.real(step) for name, step in steps.items() if step.is_comparable}
         others = {name: pairing.reference.value(step) for name, step in partners.items() if step.is_comparable}
