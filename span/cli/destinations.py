@@ -55,6 +55,8 @@ def _stays_the_same_kind(path: Path, ctx: click.Context) -> bool:
     """A whole model may be rewritten in place, in the format that it already has."""
     kind = path.suffix.lower().removeprefix(".")
     is_rewritten = kind in ("span", "onnx") and ctx.params.get("format_") in (None, kind)
+    if (original := ctx.params.get("original")) and path.exists() and original.exists() and path.samefile(original):
+        return False
     return is_rewritten and os.path.isfile(path) and _format_name(path) == kind
 
 

@@ -28,7 +28,7 @@ def source_map(mod: Module, original: Module, titles: tuple[str, str], params: M
     if mod.main.body.span is None or original.main.body.span is None:
         raise UsageError("original= carries spans from one model to another, so spans=False cannot be used with it")
     graph, likeness = Graph(mod), _Likeness(titles)
-    evidence = Evidence(graph)
+    evidence = Evidence(graph, Graph(original))
 
     def visit(run: Run) -> None:
         matching = matched(run)
@@ -44,7 +44,7 @@ def source_map(mod: Module, original: Module, titles: tuple[str, str], params: M
     likeness.require()
     sources = evidence.sources()
     helpers = evidence.helpers(sources)
-    stamper = Stamper(mod, {**sources, **helpers}, evidence)
+    stamper = Stamper(mod, original, {**sources, **helpers}, evidence)
     computed, served = (
         {stamper.node(node): tuple(map(stamper.recovered, origins)) for node, origins in found.items()}
         for found in (sources, helpers)

@@ -20,7 +20,7 @@ Sources: TypeAlias = dict[Origin, tuple[Origin, ...]]
 
 
 class Graph:
-    """A module's nodes that compute or move something, operands first."""
+    """A module's nodes that compute or move something, operands first. `bodies` are those in a branch or a loop."""
 
     def __init__(self, mod: Module) -> None:
         self.exprs: dict[Origin, list[Expr]] = defaultdict(list)
@@ -40,6 +40,11 @@ class Graph:
                 for operand in filter(None, map(_node, expr.operands)):
                     if operand != node:
                         self.users[operand][node] = self.operands[node][operand] = None
+        self.bodies = {
+            node: self.exprs.keys() & filter(None, map(_node, walk(functions)))
+            for node, exprs in self.exprs.items()
+            if (functions := [function for expr in exprs if isinstance(expr, Control) for function in expr.functions])
+        }
 
 
 _PLUMBING = CONVERSIONS | {"after", "check"}
@@ -49,18 +54,17 @@ class Evidence:
     """What the runs have shown of each node. It keeps no step, so that each run's tensors can go.
 
     `results` gives, by the id of a converted span, the original's node whose value it has. `survivors` gives for each
-    of the original's nodes the converted span that holds its elements, and `stands_for` all of its origins.
+    of the original's nodes the converted span that holds its elements.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, original: Graph) -> None:
+        self._graph, self._original = graph, original
         self._ranks: dict[Origin, dict[Origin, tuple[int, ...]]] = defaultdict(dict)
         self._weak: dict[Origin, dict[Origin, tuple[int, ...]]] = defaultdict(dict)
         self._inserted: dict[Origin, bool] = {}
         self._finishing: set[Origin] = set()
         self.results: dict[int, Origin] = {}
         self.survivors: dict[Origin, Span] = {}
-        self.stands_for: dict[Origin, tuple[Origin, ...]] = {}
 
     def add(self, matching: Matching) -> None:
         matched: dict[Origin, list[Match]] = defaultdict(list)
@@ -80,7 +84,7 @@ class Evidence:
         """Of the nodes that compute something of the original."""
         ranked = {**self._weak, **self._ranks}
         found = {node: tuple(sorted(ranks, key=ranks.__getitem__)) for node, ranks in ranked.items()}
-        return {**_within_bodies(self._graph, found), **found}
+        return {**_within_bodies(self._graph, found), **self._controls(found), **found}
 
     def helpers(self, sources: Sources) -> Sources:
         """An inserted node serves its users, unless it finishes its producer's result or has no user."""
@@ -100,6 +104,16 @@ class Evidence:
         serve(reversed(inserted), graph.users)
         return served
 
+    def _controls(self, sources: Sources) -> Sources:
+        """A branch or a loop stands for the innermost of the original's that holds the sources of its nodes."""
+        found = {}
+        for control, inner in self._graph.bodies.items():
+            computed = {source for node in inner & self._graph.arithmetic for source in sources.get(node, ())}
+            holders = [one for one, theirs in self._original.bodies.items() if computed and computed <= theirs]
+            if holders and self._graph.exprs[control][-1].label == self._original.exprs[holders[0]][-1].label:
+                found[control] = (holders[0],)
+        return found
+
     def _add_matches(self, node: Origin, matches: Sequence[Match]) -> None:
         if node in self._graph.arithmetic:
             # Its own reshapes and constants say nothing of what it computes.
@@ -108,10 +122,8 @@ class Evidence:
         for _, partner, tie in matches:
             source = _node(partner.expr)
             assert source is not None
-            assert partner.expr.span is not None
             ranks = (self._weak if tie is Tie.WEAK else self._ranks)[node]
             ranks[source] = min(rank := _rank(partner, tie), ranks.get(source, rank))
-            self.stands_for[source] = partner.expr.span.origins
 
     def _add_values(self, matching: Matching) -> None:
         values = matching.values
@@ -148,12 +160,11 @@ def _rank(partner: Step, tie: Tie) -> tuple[int, ...]:
 def _within_bodies(graph: Graph, sources: Sources) -> Sources:
     """A loop whose work is all one node's, as an LSTM's is, belongs to that node with all of its counting."""
     found: Sources = {}
-    for control in (expr for exprs in graph.exprs.values() for expr in exprs if isinstance(expr, Control)):
-        inner = graph.exprs.keys() & filter(None, map(_node, walk(control.functions)))
+    for control, inner in graph.bodies.items():
         principals = {sources[node][:1] for node in inner if node in sources and node in graph.arithmetic}
         floats = (node for node in inner & graph.arithmetic if any(map(_is_float, graph.exprs[node])))
         if len(principals) == 1 and all(node in sources for node in floats):
-            found |= dict.fromkeys(filter(None, [*inner, _node(control)]), principals.pop())
+            found |= dict.fromkeys([*inner, control], principals.pop())
     return found
 
 

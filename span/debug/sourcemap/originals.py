@@ -99,7 +99,7 @@ class _Original:
         failures = []
         for examples in _examples(source.mod, params):
             try:
-                opened = self._opened or self._open(examples)
+                opened = self._opened or self._open(source.mod, examples)
                 titles = _title(source, "the model"), _title(opened, "the original")
                 with progress(f"mapping {titles[0]} to {titles[1]}"):
                     found = source_map(source.mod, opened.mod, titles, params)
@@ -112,15 +112,18 @@ class _Original:
                 return found
         raise next((error for error in failures if isinstance(error, NotAConversionError)), failures[0])
 
-    def _open(self, examples: list[Value]) -> Source:
+    def _open(self, mod: Module, examples: list[Value]) -> Source:
         """It is kept for the next model, unless the examples shaped it."""
         try:
             given = {**self._options, "unsupported": "opaque"}
             taken = (_FOR_LIVE_MODELS | _FOR_BOTH | {"unsupported"}) & _options_of(self._model)
-            (opened,) = open_sources([self._model], {name: given[name] for name in taken & given.keys()}, examples)
+            options = {name: given[name] for name in taken & given.keys()}
+            # A model that is given by name makes its own examples, to fit the other's inputs.
+            is_named = isinstance(self._model, str | os.PathLike) and format_of(self._model).unpack
+            _, opened = open_sources([mod, self._model], options, None if is_named else examples)
         except SpanError as error:
             raise UsageError(f"the original cannot be imported: {error.message}", error.span) from error
-        if opened.options.keys().isdisjoint({"shape", "example_inputs"} - self._options.keys()):
+        if is_named or opened.options.keys().isdisjoint({"shape", "example_inputs"} - self._options.keys()):
             self._opened = opened
         return opened
 
@@ -148,4 +151,4 @@ def _real(mod: Module, name: str, value: Value) -> Value:
 
 
 def _title(source: Source, otherwise: str) -> str:
-    return printable(Path(os.path.abspath(source.path)).name) if source.path else otherwise
+    return printable(Path(os.path.abspath(source.name)).name) if source.name else otherwise

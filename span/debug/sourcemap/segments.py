@@ -55,10 +55,12 @@ class _Cutter:
         values, value = self._values, self._values.cuts[step]
         ours, starts = _walk(step.sources, values.cuts.__contains__)
         makers = values.makers[value]
+        sound, remakes = not values.is_imposed(step), value in map(values.cuts.get, starts)
+        if remakes and not sound:
+            return  # A fault added these steps.
         for end in self._meant.get(step) or (makers if 1 in (len(makers), self._cut_count[value]) else ()):
-            sound = not values.is_imposed(step)
             found = list(self._with_theirs([*ours, step], starts, end.sources, [end], sound=sound))
-            if not found and value in map(values.cuts.get, starts):
+            if not found and remakes:
                 # The converted model alone takes the value apart and puts it together again.
                 found = list(self._with_theirs([*ours, step], starts, [end], [], sound=sound))
             yield from found

@@ -18,14 +18,16 @@ class Stamper:
     What the file itself remembers keeps its names, by which runtimes know the node, but gives way in its places.
     """
 
-    def __init__(self, mod: Module, sources: Sources, evidence: Evidence) -> None:
+    def __init__(self, mod: Module, original: Module, sources: Sources, evidence: Evidence) -> None:
         self._mod, self._sources, self._evidence = mod, sources, evidence
         self._ids = itertools.count(max((origin.id for origin in all_origins(mod)), default=0) + 1)
         self._recovered: dict[Origin, Origin] = {}
         self._spans: dict[int, Span] = {}
-        theirs = [origin for origins in evidence.stands_for.values() for origin in origins]
+        # The original may itself be a fusion or a conversion, whose nodes stand for others.
+        self._wholes = {span.node: span for expr in original.exprs() if (span := expr.span)}
+        theirs = all_origins(original)
         self._has_scopes, self._has_lines = any(x.scope for x in theirs), any(x.location for x in theirs)
-        self._placed = {node: self._placed_at(node, self._whole(found[0])) for node, found in sources.items()}
+        self._placed = {node: self._placed_at(node, self._wholes[found[0]]) for node, found in sources.items()}
 
     def node(self, own: Origin) -> Origin:
         """A converted node, as the new module has it."""
@@ -50,10 +52,6 @@ class Stamper:
         kept = [Absorption(self._span(gone), self._span(heir), relation) for gone, heir, relation in self._mod.absorbed]
         return self._mod.replace(main=main, absorbed=(*kept, *self._vanished()))
 
-    def _whole(self, source: Origin) -> Span:
-        """The original may itself be a fusion or a conversion, whose nodes stand for others."""
-        return Span(source.node, self._evidence.stands_for.get(source, (source,)))
-
     def _placed_at(self, origin: Origin, place: Span) -> Origin:
         frames = next((one.frames for one in place.origins if one.location), ())
         scope = place.scope if self._has_scopes else origin.scope
@@ -67,7 +65,7 @@ class Stamper:
             found = [source for origin in span.origins for source in self._sources.get(origin, ())]
             result_of = self._evidence.results.get(span.id)
             sources = [result_of, *found] if result_of else found
-            gained = [self.recovered(one) for source in sources for one in self._whole(source).origins]
+            gained = [self.recovered(one) for source in sources for one in self._wholes[source].origins]
             earlier = [self._placed_at(one, Span("")) if one.recovered else self.node(one) for one in others]
             rest = _distinct([*gained, *earlier])
             parts = rest if result_of else [Span(rest[0].node, rest, is_result=False)]

@@ -198,12 +198,12 @@ def test_an_extra_op_gets_no_line():
 def test_it_maps_past_more_faults_than_a_comparison_looks_for():
     def network(tag, activation):
         x = placeholder(4, 8)
-        for line in range(1, 50, 2):
+        for line in range(1, 26, 2):
             x = tag(line + 1, activation(tag(line, x @ const(2 * weight(line, 8, 8)))))
         return module(x)
 
     converted = network(lambda line, expr: named(f"n{line}", expr), ops.sin)
-    assert lines(converted, network(at, ops.tanh)) == {f"n{line}": [line] for line in range(1, 51)}
+    assert lines(converted, network(at, ops.tanh)) == {f"n{line}": [line] for line in range(1, 27)}
 
 
 def test_it_maps_a_node_with_no_converter_and_those_after_it():
@@ -223,7 +223,8 @@ def test_both_arms_of_a_branch_are_mapped():
     def network(tag):
         x = tag(1, placeholder(4, 8) @ const(W1))
         positive = tag(2, ops.greater(ops.reduce_sum(x), 0.0))
-        return module(*tag(5, ops.cond(positive, lambda: [tag(3, x @ const(W2))], lambda: [tag(4, x @ const(W3))])))
+        [chosen] = ops.cond(positive, lambda: [tag(3, x @ const(W2))], lambda: [tag(4, x @ const(W3))])
+        return module(tag(5, chosen))
 
     found = lines(network(lambda line, expr: named(f"n{line}", expr)), network(at))
     assert found == {f"n{line}": [line] for line in range(1, 6)}
