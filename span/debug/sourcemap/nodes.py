@@ -106,7 +106,7 @@ class Evidence:
 
     def _controls(self, sources: Sources) -> Sources:
         """A branch or a loop stands for the innermost of the original's that holds the sources of its nodes."""
-        found = {}
+        found: Sources = {}
         for control, inner in self._graph.bodies.items():
             computed = {source for node in inner & self._graph.arithmetic for source in sources.get(node, ())}
             holders = [one for one, theirs in self._original.bodies.items() if computed and computed <= theirs]
