@@ -4,6 +4,7 @@ from typing import Any
 
 from importers.pytorch.file_kinds import file_kind
 from span.boundary.format import SHARED_OPTIONS, Format, Source, comes_from, flat_arrays
+from span.boundary.live import LiveModel
 from span.boundary.recording import Session
 from span.errors import UsageError
 from span.ir.dtypes import Array
@@ -24,12 +25,21 @@ def _reference(source: Source) -> Session:
     return start(source)
 
 
+def _live(source: Source) -> LiveModel | None:
+    if not _needs_examples(source.model):
+        return None
+    from importers.pytorch.live import live_module
+
+    return live_module(source)
+
+
 def _flatten(examples: Any) -> list[Array]:
     if not _holds_more_than_arrays(examples):
         return flat_arrays(examples)
-    from importers.pytorch.eager.nesting import arrays_in
+    from importers.pytorch.dtypes import to_array
+    from importers.pytorch.eager.arguments import Arguments
 
-    return arrays_in(examples)
+    return [to_array(tensor, copy=False) for tensor in Arguments(examples).tensors]
 
 
 def _holds_more_than_arrays(examples: Any) -> bool:
@@ -53,4 +63,5 @@ FORMAT = Format(
     needs_examples=_needs_examples,
     reference=_reference,
     flatten=_flatten,
+    live=_live,
 )

@@ -1,10 +1,11 @@
 """`from_pytorch`: TorchScript and torch.export, as live objects or as files."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from importers.common.builder import Builder
 from importers.common.driver import Outputs, import_model
@@ -21,11 +22,15 @@ from importers.pytorch.input_infos import InputInfo, with_input_infos
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import aten
 from importers.pytorch.values import RankIsAsked
+from span.boundary.live import Blocker, TracingError
 from span.errors import InputError, InvalidModelError, OptionError, UsageError
 from span.ir.dtypes import Array
 from span.module import Module
 from span.support.collector import collector_paused
 from span.support.extras import require
+
+if TYPE_CHECKING:
+    from importers.pytorch.eager.arguments import Arguments
 
 Capture = Literal["export", "eager"]
 _Imported = tuple[Module, dict[str, Array]]
@@ -55,9 +60,7 @@ def from_pytorch(
     is_file = isinstance(model, str | os.PathLike)
     title = Path(model).name if is_file else "the model"
     if capture != "export":
-        return _import_program(
-            read_eager(model, example_inputs, dynamic_shapes, capture, options), names, options, title
-        )
+        return _import_eagerly(model, example_inputs, dynamic_shapes, capture, names, options)
     if is_file:
         model = open_model(Path(model), options)
     if not isinstance(model, Program):
@@ -127,23 +130,46 @@ def _is_beyond_torch(node: TorchNode) -> bool:
         return True
 
 
-def read_eager(model: Any, examples: Any, dynamic_shapes: Any, capture: str, options: ImportOptions) -> Program:
+def _import_eagerly(
+    model: Any, examples: Any, dynamic_shapes: Any, capture: str, names: Sequence[str], options: ImportOptions
+) -> _Imported:
     torch = require("torch", "Importing a PyTorch model")
-    from importers.pytorch.eager.capture import record_call
-
     if capture != "eager":
         raise UsageError(f'capture is "export" or "eager", not {capture!r}')
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise OptionError('capture="eager" is for a live nn.Module, and this model is already a graph', "capture")
     if dynamic_shapes is not None:
         raise UsageError('capture="eager" records one call, whose sizes are fixed, so it takes no dynamic_shapes')
+    return import_call(model, _arguments(model, examples), names, options)
+
+
+def import_call(module: Any, arguments: "Arguments", names: Sequence[str], options: ImportOptions) -> _Imported:
+    """That a converter refuses a node shows only in the import. If it may stay opaque, the call is recorded again."""
+    from importers.pytorch.eager.capture import record_call
+
+    refused: set[tuple[Any, ...]] = set()
 
     def stays_opaque(node: ExportNode) -> bool:
-        is_custom = node.op_type in options.custom_convert_map
-        return options.unsupported == "opaque" and not is_custom and _is_beyond_torch(node)
+        if options.unsupported != "opaque" or node.op_type in options.custom_convert_map:
+            return False
+        return _is_beyond_torch(node) or (node.op_type, node.scope, node.frames) in refused
 
-    with TRACING:
-        return record_call(model, *_call_arguments(torch, model, examples), stays_opaque)
+    def record() -> tuple[Program, list[str]]:
+        with TRACING:
+            return record_call(module, arguments, stays_opaque, copies=not options.mmap)
+
+    program, lost = record()
+    if lost:
+        warn_caller(f"the call assigns {', '.join(lost[:3])}, which cannot be state; every run starts as this call did")
+    if options.unsupported == "opaque":
+        imported = _import_program(program, names, dataclasses.replace(options, spans=True), "the model")
+        origins = (expr.span.node for expr in imported[0].exprs() if expr.label == "opaque" and expr.span)
+        refused.update((origin.op_type, origin.scope, origin.frames) for origin in origins if origin)
+        if refused:
+            program, _ = record()
+        elif options.spans:
+            return imported
+    return _import_program(program, names, options, "the model")
 
 
 def read_exported(torch: Any, model: Any, examples: Any, dynamic_shapes: Any) -> Program:
@@ -172,8 +198,8 @@ def _already_exported(examples: Any) -> OptionError:
     return OptionError("this program is already exported, so it takes no example_inputs or dynamic_shapes", option)
 
 
-def _call_arguments(torch: Any, module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    from importers.pytorch.eager.nesting import with_tensors
+def _arguments(module: Any, examples: Any) -> "Arguments":
+    from importers.pytorch.eager.arguments import Arguments
 
     if examples is None:
         raise UsageError(
@@ -181,20 +207,25 @@ def _call_arguments(torch: Any, module: Any, examples: Any) -> tuple[tuple[Any, 
             + HOW_TO_EXPORT
         )
     _warn_if_training(module)
-    examples = with_tensors(examples)
-    kwargs = dict(examples) if isinstance(examples, Mapping) else {}
-    args = () if kwargs else tuple(examples) if isinstance(examples, list | tuple) else (examples,)
-    return args, kwargs
+    return Arguments(examples)
 
 
 def _export(torch: Any, module: Any, examples: Any, dynamic_shapes: Any) -> Any:
-    args, kwargs = _call_arguments(torch, module, examples)
+    from importers.pytorch.eager.blockers import find_blockers
+    from importers.pytorch.eager.journal import Journal, lazy_weights
+
+    arguments = _arguments(module, examples)
     try:
-        with TRACING:
-            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        with TRACING, contextlib.nullcontext() if lazy_weights(module) else Journal(module).applied():
+            return torch.export.export(module, arguments.args, arguments.kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:  # it runs the model's own code, which may raise anything
+
+        def blockers() -> list[Blocker]:
+            with TRACING:
+                return find_blockers(module, arguments)
+
         advice = 'To record one real call instead, pass capture="eager".'
-        raise InvalidModelError(f"torch.export cannot export this module: {error}\n{advice}") from error
+        raise TracingError(f"torch.export cannot export this module: {error}\n{advice}", blockers) from error
 
 
 def _warn_if_training(model: Any) -> None:

@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 
 from importers.common.options import ImportOptions
-from importers.pytorch.dtypes import to_array
-from importers.pytorch.export.expectations import EXPECT
+from importers.pytorch.dtypes import to_array, to_tensor
 from importers.pytorch.export.graph import ExportNode, Graph, Program, Ref, UserInput, Weight
 from importers.pytorch.files import open_model
-from importers.pytorch.importer import read_eager, read_exported
+from importers.pytorch.importer import read_exported
 from importers.pytorch.memory.placement import Placement, SharedMemory, overlapping_groups
 from span.boundary.format import Source
 from span.boundary.recording import Recording, Session
 from span.errors import UsageError
-from span.ir.dtypes import Array, dtype_name
+from span.ir.dtypes import dtype_name
 from span.ir.values import Value
 from span.support.extras import require
 
@@ -43,7 +42,30 @@ _ON_NUMBERS: dict[str, Any] = {
 
 
 def start(source: Source) -> Session:
+    """The outputs of an `nn.Module` are those of its real call, however its graph was made."""
     torch = require("torch", _PURPOSE)
+    from importers.pytorch.live import live_module
+
+    is_module = isinstance(source.model, torch.nn.Module) and not isinstance(source.model, torch.jit.ScriptModule)
+    live = live_module(source) if is_module else None
+    if live is None:
+        return _start_graph(torch, source)
+    if source.options.get("capture") == "eager":
+        return live.start(carries=bool(source.mod.state), observes=True)
+    real, graph = live.start(carries=bool(source.mod.state)), _start_graph(torch, source)
+
+    def run(inputs: Mapping[str, Value]) -> Recording:
+        # Both draw the same random numbers.
+        with torch.random.fork_rng(devices=[]):
+            outputs = real(inputs).outputs
+        recording = graph(inputs)
+        recording.outputs = outputs
+        return recording
+
+    return run
+
+
+def _start_graph(torch: Any, source: Source) -> Session:
     options = source.options
     model = open_model(source.path, ImportOptions(trust=options.get("trust", False))) if source.path else source.model
     names = [name for name, _ in options.get("input_infos") or ()]
@@ -53,9 +75,6 @@ def start(source: Source) -> Session:
             runner = _ScriptRunner(torch, model, names)
         elif isinstance(model, Program):
             runner = _ProgramRunner(torch, model, names)
-        elif options.get("capture") == "eager":
-            program = read_eager(model, options.get("example_inputs"), None, "eager", ImportOptions())
-            runner = _ProgramRunner(torch, program, names)
         else:
             program = read_exported(torch, model, options.get("example_inputs"), options.get("dynamic_shapes"))
             runner = _ProgramRunner(torch, program, names)
@@ -105,7 +124,7 @@ def _script_argument(torch: Any, name: str, type_: Any, given: Mapping[str, Any]
     if kind == "OptionalType":
         return _script_argument(torch, name, type_.getElementType(), given, default)
     if name in given:
-        return _tensor(torch, given[name]) if kind == "TensorType" else np.asarray(given[name]).item()
+        return to_tensor(given[name]) if kind == "TensorType" else np.asarray(given[name]).item()
     if kind == "TupleType" and keys:
         return tuple(_script_argument(torch, f"{name}_{at}", field, given) for at, field in enumerate(type_.elements()))
     if kind in ("ListType", "DictType") and keys:
@@ -177,7 +196,7 @@ class _ProgramRunner:
         def value(item: Any) -> Any:
             if isinstance(item, UserInput):
                 array = np.asarray(given[next(renamed, item.name)], item.dtype)
-                return array.item() if item.is_number else _tensor(self._torch, array)
+                return array.item() if item.is_number else to_tensor(array)
             return self._weights[item.name] if isinstance(item, Weight) else item
 
         self.tensors = []
@@ -193,7 +212,7 @@ class _ProgramRunner:
 
         def resolved(argument: Any) -> Any:
             if isinstance(argument, np.ndarray):
-                return _tensor(self._torch, argument)
+                return to_tensor(argument)
             if isinstance(argument, np.dtype):
                 return getattr(self._torch, dtype_name(argument))
             if isinstance(argument, list):
@@ -216,9 +235,6 @@ class _ProgramRunner:
 
     def _node(self, node: ExportNode, arguments: dict[str, Any]) -> Any:
         namespace, _, name = node.op_type.partition("::")
-        if node.op_type == EXPECT:
-            # The import stops there if the value is another.
-            return None
         if namespace == "python":
             function = _ON_NUMBERS.get(name) or getattr(operator, f"__{name}__", None) or getattr(math, name)
             return function(*arguments.values())
@@ -267,24 +283,16 @@ def _operator(node: ExportNode) -> Any:
 
 def _weight_tensors(torch: Any, weights: Sequence[Weight]) -> dict[str, Any]:
     """The weights by name, laid out as in the model, and in one memory wherever they overlap there."""
-    tensors = {weight.name: _tensor(torch, weight.read()) for weight in weights if weight.placement is None}
+    tensors = {weight.name: to_tensor(weight.read()) for weight in weights if weight.placement is None}
     placed = {weight.placement: weight for weight in weights if weight.placement}
     views: dict[Placement, Any] = {}
     for group in overlapping_groups(placed):
         for dtype in {placement.dtype for placement in group}:
             alike = {at: (placed[at].name, placed[at].read()) for at in group if at.dtype == dtype}
             memory = SharedMemory.under(alike)
-            whole = _tensor(torch, memory.initial)
+            whole = to_tensor(memory.initial)
             views.update({at: whole.as_strided(at.shape, at.strides, memory.offset_of(at)) for at in alike})
     return tensors | {weight.name: views[weight.placement] for weight in weights if weight.placement}
-
-
-def _tensor(torch: Any, value: Any) -> Any:
-    """A copy, since an operator may write into it. NumPy has no narrow floats of its own, so they cross as bits."""
-    array: Array = np.array(value if hasattr(value, "dtype") else torch.tensor(value), order="C")
-    if array.dtype.isbuiltin == 1:
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
 def _leaves(torch: Any, result: Any) -> list[Value]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from span.boundary.cutting import FileGraph
+from span.boundary.live import LiveModel
 from span.boundary.named import NamedModel
 from span.boundary.recording import Session
 from span.ir.dtypes import Array
@@ -59,7 +60,8 @@ class Format:
 
     `load` is also given each live object that the format `recognizes`. One that `needs_examples` has no graph until it
     is run, and gets the inputs of a comparison as `example_inputs`. `flatten` gives the tensors inside such
-    arguments, in the order of the module's inputs.
+    arguments, in the order of the module's inputs. `live(source)` gives the program itself, where a graph may not be
+    true to it. The option `capture` must then be taken, as "export" or "eager".
 
     `reference(source)` runs the model in its own framework, as plainly as that allows, and records inner tensors.
     `runtime` names the runtime that such a file ships on, where that is not the same thing; it is a function if the
@@ -86,13 +88,15 @@ class Format:
     cut: Callable[[Source], FileGraph] | None = None
     flatten: Callable[[Any], Sequence[Array]] = flat_arrays
     unpack: Callable[[Path, bool], NamedModel] | None = None
+    live: Callable[[Source], LiveModel | None] = lambda source: None
 
 
 @dataclass(frozen=True)
 class Source:
     """A model as it was given (a path or a live object), its import, and the options that the import took.
 
-    A model that was given by a name or a folder has that in `named`, and `model` is what it stands for.
+    A model that was given by a name or a folder has that in `named`, and `model` is what it stands for. `notes` say
+    where it was opened otherwise than usual.
     """
 
     model: Any
@@ -102,6 +106,7 @@ class Source:
     _: KW_ONLY
     named: NamedModel | None = None
     example_inputs: Any = None
+    notes: Sequence[str] = ()
 
     @property
     def path(self) -> Path | None:

@@ -6,6 +6,8 @@ shape in place need no rule of their own. Storages are held weakly, and a call t
 
 import functools
 import gc
+import itertools
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,85 +15,100 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from importers.common.nodes import Unsupported
-from importers.pytorch.dtypes import is_wrapper, placement_of, to_array
+from importers.pytorch.dtypes import placement_of, to_array
+from importers.pytorch.eager.journal import Journal, has_storage, identity
 from importers.pytorch.export.graph import Ref, Weight
+from span.ir.dtypes import Array
+
+
+class _Earlier:
+    """Tells the tensors that were there before the call from those made during it, by their storages.
+
+    Besides the module's `own`, a global or a closure may hold some. Looking through all of Python's objects is slow, so
+    it waits for the first of those. The collector is paused in a call, so what is new is in its youngest generation.
+    """
+
+    def __init__(self, own: Iterable[Any]) -> None:
+        self._storages = WeakIdKeyDictionary()
+        self._has_looked = False
+        self._add([*own, *_tensors_among(gc.get_objects(0))])
+
+    def has(self, tensor: Any) -> bool:
+        if tensor.untyped_storage() not in self._storages and not self._has_looked:
+            self._has_looked = True
+            young = set(map(id, _tensors_among(gc.get_objects(0))))
+            self._add(other for other in _tensors_among(gc.get_objects()) if id(other) not in young)
+        return tensor.untyped_storage() in self._storages
+
+    def _add(self, tensors: Iterable[Any]) -> None:
+        with torch._C.DisableTorchFunction():
+            for tensor in filter(has_storage, tensors):
+                self._storages[tensor.untyped_storage()] = None
+
+
+def _tensors_among(objects: list[Any]) -> Iterable[Any]:
+    """No Python runs for each object."""
+    classes = [torch.Tensor]
+    for class_ in classes:
+        classes += type.__subclasses__(class_)
+    return itertools.compress(objects, map(set(classes).__contains__, map(type, objects)))
 
 
 class Tensors:
-    """`named` gives the model's own tensors with their paths. `weights` collects those that the call uses."""
+    """`weights` collects the model's own tensors that the call uses. Unless it `copies` them, they are views."""
 
-    def __init__(self, named: Iterable[tuple[str, Any]]) -> None:
+    def __init__(self, journal: Journal, *, copies: bool) -> None:
         self.weights: dict[str, Weight] = {}
-        self._refs = WeakIdKeyDictionary()
+        self._journal = journal
+        self._copies = copies
+        self._earlier = _Earlier(view for _, view in journal.before.views)
+        # A storage's address is used again once it is freed, which the weak reference shows.
+        self._refs: dict[Any, tuple[weakref.ref[Any], Ref]] = {}
         self._names: dict[Any, str] = {}
-        self._before_call = WeakIdKeyDictionary()
-        self._overwritten: list[tuple[Any, Any]] = []
-        own = [(name, tensor) for name, tensor in named if _has_storage(tensor)]
-        for name, tensor in own:
-            self._names.setdefault(_identity(tensor), name)
-        # A global or a closure may hold others. Any tensor besides these must come from a recorded operator.
-        alive = (item for item in gc.get_objects() if issubclass(type(item), torch.Tensor) and _has_storage(item))
-        for tensor in (*alive, *(tensor for _, tensor in own)):
-            self._before_call[tensor.untyped_storage()] = False
+        for name, value in journal.before.values.items():
+            if isinstance(value, torch.Tensor):
+                self._names.setdefault(identity(value), name)
 
     def define(self, tensor: Any, name: str) -> None:
-        if not _has_storage(tensor):
-            raise Unsupported(f"it makes a {tensor.layout} {type(tensor).__name__}, and only dense ones are supported")
-        self._refs.setdefault(tensor.untyped_storage(), {})[_identity(tensor)] = Ref(name)
+        _check_dense(tensor, "makes")
+        self._refs[identity(tensor)] = weakref.ref(tensor.untyped_storage()), Ref(name)
 
     def is_known(self, tensor: Any) -> bool:
-        return tensor.untyped_storage() in self._refs or tensor.untyped_storage() in self._before_call
+        return self._ref(tensor) is not None or identity(tensor) in self._names
 
     def argument(self, tensor: Any) -> Any:
         """The tensor as a node's argument."""
-        if not _has_storage(tensor):
-            raise Unsupported(f"it uses a {tensor.layout} {type(tensor).__name__}, and only dense ones are supported")
+        _check_dense(tensor, "uses")
         if not tensor.numel():
             return to_array(tensor, copy=True)
-        storage = tensor.untyped_storage()
-        if _identity(tensor) not in self._refs.get(storage, ()):
-            if storage not in self._before_call:
-                raise Unsupported(
-                    "it uses a tensor that no operator of this call made, as from another thread or a C extension"
-                )
-            self._add_weight(tensor)
-        return self._refs[storage][_identity(tensor)]
+        if (ref := self._ref(tensor)) is not None:
+            return ref
+        if not self._earlier.has(tensor):
+            raise Unsupported(
+                "it uses a tensor that no operator of this call made, as from another thread or a C extension"
+            )
+        name = self._names.setdefault(identity(tensor), f"constant_{len(self.weights)}")
+        # The call may change the tensor's shape in place, and a view of it keeps the present one.
+        read = functools.partial(_weight_array, tensor.detach(), self._journal, self._copies)
+        self.weights[f"weight {name}"] = Weight(name, placement_of(tensor), read)
+        self.define(tensor, f"weight {name}")
+        return Ref(f"weight {name}")
 
     def weight_of(self, tensor: Any) -> Weight | None:
         """The weight that the call used this tensor as, if it did."""
-        name = self._names.get(_identity(tensor)) if _has_storage(tensor) else None
-        return self.weights.get(f"weight {name}")
+        return self.weights.get(f"weight {self._names.get(identity(tensor))}")
 
-    def before_write(self, tensor: Any) -> None:
-        storage = tensor.untyped_storage()
-        if self._before_call.get(storage) is False:
-            self._before_call[storage] = True
-            self._overwritten.append((storage, storage.clone()))
-
-    def restore(self) -> None:
-        """Undo the call's writes to what was there before it."""
-        for storage, saved in self._overwritten:
-            if storage.nbytes() != saved.nbytes():
-                storage.resize_(saved.nbytes())
-            storage.copy_(saved)
-
-    def _add_weight(self, tensor: Any) -> None:
-        name = self._names.setdefault(_identity(tensor), f"constant_{len(self.weights)}")
-        # The call may change the tensor's shape in place, and a view of it keeps the present one.
-        read = functools.partial(to_array, tensor.detach(), copy=True)
-        self.weights[f"weight {name}"] = Weight(name, placement_of(tensor), read)
-        self.define(tensor, f"weight {name}")
+    def _ref(self, tensor: Any) -> Ref | None:
+        found = self._refs.get(identity(tensor))
+        return found[1] if found and found[0]() is not None else None
 
 
-def _has_storage(tensor: Any) -> bool:
-    return (
-        tensor.layout == torch.strided
-        and not tensor.is_nested
-        and not is_wrapper(tensor)
-        and torch._C._has_storage(tensor)
-    )
+def _check_dense(tensor: Any, verb: str) -> None:
+    if tensor.is_quantized or not has_storage(tensor):
+        kind = "quantised" if tensor.is_quantized else "nested" if tensor.is_nested else tensor.layout
+        raise Unsupported(f"it {verb} a {kind} {type(tensor).__name__}, and only plain dense ones are supported")
 
 
-def _identity(tensor: Any) -> Any:
-    place = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-    return tensor.untyped_storage()._cdata, place, tensor.dtype, tensor.is_conj(), tensor.is_neg()
+def _weight_array(tensor: Any, journal: Journal, copies: bool) -> Array:
+    """What the call writes is state, and the module's next real call would change its initial value."""
+    return to_array(tensor, copy=copies or journal.was_written(tensor))

@@ -47,14 +47,26 @@ def stand_in(evaluator: Evaluator, node: ExportNode, recorded: Recorded, argumen
     checks = evaluator.builder.effects.checks
     first = len(checks)
     message = f"{node.op_type} has no converter, and its result is known only for the operands of the recorded call"
+    agree: Expr = Constant(np.array(True))
     for operand, expected in zip(tensors_in(arguments), recorded.operands, strict=True):
-        evaluator.builder.require(_agrees(evaluator.heap.read(operand), expected), message)
+        agree = ops.logical_and(agree, _agrees(evaluator.heap.read(operand), expected))
+    evaluator.builder.require(agree, message)
+
+    def held(array: Array) -> Expr:
+        """It depends on the operands, or else all that follows would pass for a constant, and not be compared."""
+        stored = Constant(array)
+        return ops.where(checks[-1], stored, stored) if checks[first:] else stored
 
     def value(result: Any) -> Any:
         if isinstance(result, np.ndarray):
-            return Tensor.of(after(*checks[first:], Constant(result)))
+            return Tensor.of(held(result))
+        if isinstance(result, str) and result in recorded.updates:
+            return arguments[result]
         return list(map(value, result)) if isinstance(result, list | tuple) else result
 
+    for name, arrays in recorded.updates.items():
+        for tensor, array in zip(tensors_in(arguments.get(name)), arrays, strict=True):
+            evaluator.write(tensor, held(array), resizes=True)
     return value(recorded.results)
 
 

@@ -31,10 +31,14 @@ class Declared(NamedTuple):
 
 
 class Recorded(NamedTuple):
-    """The tensors that an operator took in one real call, and what it gave."""
+    """The tensors that an operator took in one real call, and what it gave.
+
+    `updates` are the new values of the arguments that it wrote. A result that is one of those is that argument's name.
+    """
 
     operands: list[Array]
     results: Any
+    updates: Mapping[str, list[Array]]
 
 
 @dataclass(slots=True, eq=False)

@@ -1,14 +1,16 @@
 """`span check`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 
 import span
+from span.boundary.live import Blocker, TracingError
 from span.cli.options import Importing, importer_options, model_argument
-from span.cli.output import FINDING, echo_json, echo_table, json_option
+from span.cli.output import FINDING, echo_json, echo_table, json_option, progress
 from span.debug.places import described
 from span.errors import counted
 from span.ir.spans import Span
@@ -28,16 +30,23 @@ class _OmittedArm(NamedTuple):
 @json_option
 @importer_options
 def command(model: Path, as_json: bool, importing: Importing) -> None:
-    """Say whether a model imports, and list every unsupported op and every arm of a branch that was left out."""
+    """Say whether a model imports, and list every unsupported op, line that blocks its export and omitted branch."""
     try:
         # An opaque op is still an unsupported one, so the import is always strict.
         mod = importing.load(model, unsupported="raise")
     except span.UnsupportedOpError as error:
         if as_json:
             nodes = [{"origin": origin, "reason": error.reasons.get(origin, "")} for origin in error.nodes]
-            echo_json({"ok": False, "unsupported": nodes, "omitted_arms": []})
+            echo_json({"ok": False, "unsupported": nodes, "blockers": [], "omitted_arms": []})
         else:
             click.echo(f"error: {error}")
+        sys.exit(FINDING)
+    except TracingError as error:
+        with progress("looking for all that blocks the export"):
+            blockers = error.find_blockers()
+        if not blockers:
+            raise
+        _echo_blockers(model, blockers, as_json)
         sys.exit(FINDING)
     interface = {
         "input": mod.inputs,
@@ -51,6 +60,7 @@ def command(model: Path, as_json: bool, importing: Importing) -> None:
             {
                 "ok": True,
                 "unsupported": [],
+                "blockers": [],
                 "omitted_arms": [arm._asdict() for arm in omitted],
                 "inputs": types["input"],
                 "outputs": types["output"],
@@ -64,6 +74,20 @@ def command(model: Path, as_json: bool, importing: Importing) -> None:
     echo_table(["", "name", "type"], [(role, *entry) for role, named in interface.items() for entry in named.items()])
     if omitted:
         _echo_omitted(omitted)
+
+
+def _echo_blockers(model: Path, blockers: Sequence[Blocker], as_json: bool) -> None:
+    if as_json:
+        echo_json({"ok": False, "unsupported": [], "blockers": [one._asdict() for one in blockers], "omitted_arms": []})
+        return
+    click.echo(f"error: the export of {printable(model.name)} is blocked in {counted(len(blockers), 'place')}")
+    for origin, reason in blockers:
+        line = origin.location
+        module = f", in module {printable(origin.scope)}" if origin.scope else ""
+        click.echo(f"  {line or 'the call'}{module}: {printable(reason)}")
+        for text in filter(None, (line.text, line.underline) if line else ()):
+            click.echo(f"      {text}")
+    click.echo("`--capture eager` imports the path of one real call instead.")
 
 
 def _omitted_arms(mod: span.Module) -> list[_OmittedArm]:

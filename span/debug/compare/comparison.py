@@ -12,6 +12,7 @@ from span.data.given import Given, Inputs
 from span.data.preprocessing import Preprocessing
 from span.debug.compare.cases import Case, Exercise, Inspect, try_made_up_cases
 from span.debug.compare.findings import Findings
+from span.debug.compare.live import held_to_itself, held_to_themselves
 from span.debug.compare.one_model import OneModel
 from span.debug.compare.recorded import Recorder
 from span.debug.compare.report import Comparison
@@ -65,8 +66,8 @@ def compare(
     _check_arguments(b, pairs, tolerance, on, None if recorded is not None else on_options)
     requirements = parse_requirements(require)
     samples = _samples(inputs, data, options.get("example_inputs"))
-    models = [a] if b is None else [a, b]
-    sources = open_sources(models, own_options(models, original, options), _examples(samples.first, preprocessing))
+    models, examples = [a] if b is None else [a, b], _examples(samples.first, preprocessing)
+    sources = open_sources(models, own_options(models, original, options), examples, records=b is not None)
     sources = with_original(sources, original, options)
     mods = [comparable(source.mod, other.mod) for source, other in zip(sources, sources[::-1], strict=True)]
     playback = None if recorded is None else playback_of(recorded, sources[-1], mods[-1], on, on_options or {})
@@ -147,7 +148,8 @@ def _compare_one(
             shipping.check([feeds.a for feeds in case.calls], model.outputs)
         return ran
 
-    request.run(Arrangement(mod, mod, {name: name for name in mod.inputs}), inspect)
+    held = inspect if chose else held_to_itself(source, inspect, request.findings)
+    request.run(Arrangement(mod, mod, {name: name for name in mod.inputs}), held)
 
 
 def _compare_two(
@@ -159,7 +161,11 @@ def _compare_two(
     choices = list(arrangements(a, b, input_pairs, across_layouts=len(conventions) > 1))
     wanted = [outputs] if isinstance(outputs, str) else outputs or None
     models = TwoModels(choices, request.first, output_pairs, wanted, request.findings, request.exercise, shipping)
-    request.run(models.arrangement, models.inspect)
+
+    def comparer(arrangement: Arrangement, findings: Findings, shipping: Shipping | None) -> TwoModels:
+        return TwoModels([arrangement], request.first, output_pairs, wanted, findings, request.exercise, shipping)
+
+    request.run(models.arrangement, held_to_themselves(sources, models, comparer, request.findings, shipping))
     models.conclude(inputs_are_real=not request.is_made_up and not request.is_models_own)
 
 

@@ -51,6 +51,10 @@ class Findings:
     def has_fault(self) -> bool:
         return any(row.verdict == "fault" for row in self.rows.values())
 
+    def place_of(self, key: Hashable) -> int:
+        """Where a row comes in the first model's run."""
+        return self._order[key]
+
     def note(self, *notes: str) -> None:
         self._notes.update(dict.fromkeys(filter(None, notes)))
 

@@ -1,14 +1,25 @@
 """Opening what `compare` is given: a path, a name, a framework's own object, or a Module."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from span.boundary.format import Source
-from span.boundary.named import Hints
+from span.boundary.format import Format, Source
+from span.boundary.live import TracingError
+from span.boundary.named import Hints, NamedModel
 from span.data.datasets import DataSet
 from span.data.given import Given
-from span.errors import InputError, MissingShapeError, OptionError, UsageError
+from span.errors import (
+    ConversionError,
+    InputError,
+    InvalidModelError,
+    MissingShapeError,
+    OptionError,
+    UnsupportedOpError,
+    UsageError,
+)
 from span.formats import format_of, open_named, open_source, source_of
 from span.ir.dims import UNKNOWN, Dim, DimLike
 from span.ir.dtypes import DTypeLike
@@ -18,6 +29,7 @@ from span.passes.weights import bind_params_by_name
 
 # The label of a sample that a model made up for itself.
 MADE_UP_EXAMPLES = "the made-up example"
+_NOT_EXPORTED = "the model does not export, so one real call was recorded; `span check` lists the lines that block it"
 _BY_INPUT = ("shape", "dtype", "constants")
 
 
@@ -30,17 +42,20 @@ class _InputType(NamedTuple):
 _InputTypes: TypeAlias = Mapping[Any, _InputType]
 
 
-def open_sources(models: Sequence[Any], options: Mapping[str, Any], inputs: Any) -> list[Source]:
+def open_sources(
+    models: Sequence[Any], options: Mapping[str, Any], inputs: Any, *, records: bool = False
+) -> list[Source]:
     """Import each model with those of the options that are meant for it. One that no model takes is an error.
 
-    A model that does not state an input's shape takes it from `inputs`, or from the other model.
+    A model that does not state an input's shape takes it from `inputs`, or from the other model. Unless the options
+    say how, a live model is exported or, with `records`, recorded from its real call. If that fails, it is the other.
     """
     given = {name: value for name, value in options.items() if value is not None}
     if "freeze_params" in given:
         given["freeze_params"] = True
     if isinstance(given.get("outputs"), str):
         given["outputs"] = [given["outputs"]]
-    openers = [_Opener(_unwrapped(model), given, inputs, shared=len(models) > 1) for model in models]
+    openers = [_Opener(_unwrapped(model), given, inputs, shared=len(models) > 1, records=records) for model in models]
     opened: dict[_Opener, Source] = {}
     leaders = [opener for opener in openers if not opener.follows] or openers[:1]
     for opener in leaders:
@@ -88,7 +103,7 @@ class _Opener:
     A model that makes up its own example inputs `follows` the other, whose inputs then show what to make.
     """
 
-    def __init__(self, model: Any, options: Mapping[str, Any], inputs: Any, *, shared: bool) -> None:
+    def __init__(self, model: Any, options: Mapping[str, Any], inputs: Any, *, shared: bool, records: bool) -> None:
         self.refused: dict[tuple[str, str | None], UsageError] = {}
         named = open_named(model, trust=bool(options.get("trust")))
         self.follows = named is not None and named.makes_up_examples
@@ -104,6 +119,8 @@ class _Opener:
                 self._set_aside(OptionError(f"a {self._format.name} model takes no option {option!r}", option))
         if self._format is not None and not named and self._format.needs_examples(model) and inputs is not None:
             self._options.setdefault("example_inputs", inputs)
+        self._records = records
+        self._chooses_capture = self._format is not None and _has_choice(self._format, named, model, options)
 
     def open(self, known: _InputTypes, *, beside: bool = False) -> Source:
         """An input that lacks a shape gets the `known` one of its name, or else the next in order.
@@ -116,12 +133,28 @@ class _Opener:
         hints = Hints(self._given, beside={name: type_.shape for name, type_ in known.items()} if beside else {})
         while True:
             try:
-                return open_source(self._model, hints=hints, **self._options)
+                return self._import(hints)
             except MissingShapeError as error:
                 self._give_shape(error, known.get(error.name, next(in_order, None)))
             except OptionError as error:
                 if not self._shared or not self._set_aside(error):
                     raise
+
+    def _import(self, hints: Hints) -> Source:
+        attempt = partial(open_source, self._model, hints=hints, **self._options)
+        if not self._chooses_capture:
+            return attempt()
+        usual, other = ("eager", "export") if self._records else ("export", "eager")
+        try:
+            return attempt(capture=usual)
+        except (InvalidModelError, ConversionError, UnsupportedOpError) as error:
+            if not self._records and not isinstance(error, TracingError):
+                raise
+            try:
+                source = attempt(capture=other)
+            except InvalidModelError:
+                raise error from None
+        return source if self._records else replace(source, notes=[_NOT_EXPORTED])
 
     def _check_module(self, mod: Module) -> None:
         """It is imported already, but `outputs` may still choose among its own."""
@@ -150,6 +183,13 @@ class _Opener:
             if name is not None and (kept := [other for other in given if other != name]):
                 options[option] = {other: given[other] for other in kept} if by_input else kept
         return bool(holders)
+
+
+def _has_choice(format_: Format, named: NamedModel | None, model: Any, options: Mapping[str, Any]) -> bool:
+    """Whether it is a live model of which nothing says how it becomes a graph."""
+    stated = {*options, *(named.options if named else ())}
+    is_live = "capture" in (format_.options or ()) and format_.needs_examples(named.model if named else model)
+    return is_live and stated.isdisjoint({"capture", "dynamic_shapes"})
 
 
 def _unwrapped(model: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import gc
 import threading
 
 import numpy as np
@@ -184,6 +185,13 @@ def test_compare_takes_the_option():
     assert span.compare(Gated(), inputs=[tensor(3, 5).numpy() + 1], capture="eager").ok
 
 
+def test_a_tensor_that_a_closure_holds_is_a_weight_and_a_write_to_it_is_undone():
+    total = torch.zeros(3)
+    gc.collect(0)
+    mod, _ = recorded(lambda x: total.add_(x) * 2, tensor(3))()
+    assert len(mod.state) == 1 and not total.any()
+
+
 def in_another_thread(x):
     found = []
     thread = threading.Thread(target=lambda: found.append(x * 2))
@@ -219,3 +227,72 @@ def test_wrong_uses():
         recorded(model, tensor(3, 6))()
     with pytest.raises(span.InvalidModelError, match='capture="eager"'):
         from_pytorch(model, example_inputs=examples)
+
+
+def test_weights_are_views_unless_they_are_written_or_a_copy_is_asked_for():
+    model, running = Gated(), Running()
+    weight = model.body[0].weight.detach().numpy()
+    assert np.shares_memory(recorded(model, tensor(3, 5))()[1]["body.0.weight"], weight)
+    assert not np.shares_memory(recorded(model, tensor(3, 5), mmap=False)()[1]["body.0.weight"], weight)
+    mod, _ = recorded(running, tensor(5))()
+    running(tensor(5))
+    assert not mod.state["total"].initial.any()
+
+
+def test_an_expression_keeps_its_columns():
+    mod, _ = recorded(lambda x: x.sin() + x.cos(), tensor(3))()
+    (place,) = [expr.span.location for expr in mod.exprs() if expr.label == "cos"]
+    assert place.text[place.underline.index("^") : len(place.underline)] == "x.cos()"
+
+
+class Streaming(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cache = Cache([torch.zeros(3)])
+        self.mean = nn.Parameter(torch.ones(3))
+        self.seen = []
+        self.eval()
+
+    def forward(self, x):
+        self.cache.rows[0] = self.cache.rows[0] + x
+        self.mean.data = (self.mean + x) / 2
+        self.seen.append(x)
+        return self.cache.rows[0] * self.mean
+
+
+@pytest.mark.filterwarnings("ignore:the call assigns seen.0")
+def test_state_inside_objects_and_behind_data():
+    model, reference, inputs = Streaming(), Streaming(), [tensor(3, seed=seed) for seed in range(3)]
+    mod = check_calls(recorded(model, inputs[0]), [(arrays(x), arrays(reference(x).detach())) for x in inputs])
+    assert set(mod.state) == {"cache.rows.0", "mean"}
+    assert not model.seen and not model.cache.rows[0].any() and (model.mean == 1).all()
+
+
+@pytest.mark.conformance
+def test_torchs_own_branches_and_loops_are_taken_as_python_takes_them():
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        return torch.while_loop(lambda y: y.sum() < 20, lambda y: (y * 2,), (y.abs(),))[0]
+
+    mod = check(function, tensor(4).abs())
+    with pytest.raises(span.ExecutionError, match="recorded call") as caught:
+        span.run(mod, [-tensor(4).abs().numpy()])
+    assert line_of(function, "torch.cond") in str(caught.value)
+
+
+@torch.library.custom_op("modelspan_tests::reverse", mutates_args=["x"])
+def reverse(x: torch.Tensor) -> None:
+    x.copy_(x.flip(0))
+
+
+def writes_opaquely(x):
+    y = x.exp()
+    reverse(y[1:])
+    return y * 2
+
+
+@pytest.mark.parametrize("function", [writes_opaquely, lambda x: torch.linalg.eigh(x @ x.T)[1] * 2])
+def test_an_operator_that_writes_or_whose_converter_refuses_it_keeps_its_value_too(function):
+    with pytest.raises(span.UnsupportedOpError):
+        recorded(function, tensor(3, 3))()
+    check(function, tensor(3, 3), unsupported="opaque")
