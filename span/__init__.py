@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from span.data.preprocessing import Preprocessing
     from span.debug.compare.comparison import compare
     from span.debug.numerics import check_numerics
+    from span.debug.precision.choosing import choose_precision
     from span.debug.profile.profiling import profile
     from span.debug.reduce.reduction import reduce
     from span.debug.sourcemap.originals import map_sources
@@ -61,6 +62,7 @@ _LAZY = {
     "Preprocessing": "span.data.preprocessing",
     "bind_params_by_name": "span.passes.weights",
     "check_numerics": "span.debug.numerics",
+    "choose_precision": "span.debug.precision.choosing",
     "compare": "span.debug.compare.comparison",
     "explore": "span.explorer.page",
     "extract": "span.passes.extraction",
@@ -120,6 +122,7 @@ __all__ = [
     "While",
     "bind_params_by_name",
     "check_numerics",
+    "choose_precision",
     "compare",
     "const",
     "create_executor",

@@ -13,8 +13,8 @@ from span.support.collector import collector_paused
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-# What partitioning calls a region for TensorRT.
-_TENSORRT_REGION = re.compile(r"tensorrt_\d+")
+# What partitioning calls a region for TensorRT, and `choose_precision` its result. Their narrow floats are meant.
+_FOR_HALVES = re.compile(r"tensorrt_\d+|mixed_precision")
 
 
 @collector_paused()
@@ -38,7 +38,7 @@ def write_onnx(mod: Module, path: str | os.PathLike[str], opset: int | None = No
 
 def _exported(mod: Module, opset: int | None) -> ExportedModel:
     require_module(mod)
-    keeps_halves = _TENSORRT_REGION.fullmatch(mod.main.name or "") is not None
+    keeps_halves = _FOR_HALVES.fullmatch(mod.main.name or "") is not None
     exported = ExportedModel(with_flat_interface(mod), opset, keeps_halves)
     for wire in (*exported.graph.inputs, *exported.graph.outputs):
         if encoding := mod.quantization.get(wire.name):

@@ -54,19 +54,13 @@ def pulled_back(step: Secant, cotangent: Gap) -> dict[int, Gap] | None:
         return {at: cotangent.get(at) for at in step.changed}
     if isinstance(expr, TupleGetItem):
         return {0: {expr.index: cotangent}}
-    if not isinstance(expr, Call):
+    if expr.label == "after":
+        return {len(expr.operands) - 1: cotangent}
+    if not isinstance(expr, Call) or not all(map(_are_alike, step.exact, step.rounded)):
         return None
-    if expr.op.name == "after":
-        return {len(expr.args) - 1: cotangent}
-    both = [*zip(step.exact, step.rounded, strict=True), (step.exact_result, step.rounded_result)]
-    if expr.op.moves and expr.op.kernel and all(is_real(a) and a.shape == b.shape for a, b in both[:-1]):
+    if expr.op.moves and expr.op.kernel:
         return _through_move(step, cotangent)
-    if not all(is_real(a) and a.shape == b.shape for a, b in both):
-        return None
-    rule = _RULES.get(expr.op.name) or (_elementwise if expr.op.elementwise else None)
-    if rule is None or (expr.op.name in _FIRST_ONLY and step.changed != [0]):
-        return None
-    return {at: _summed_to(rule(step, cotangent, at), step.exact[at].shape) for at in step.changed}
+    return _by_rule(step, cotangent) if _are_alike(step.exact_result, step.rounded_result) else None
 
 
 def spread_back(step: Secant, cotangent: Gap) -> dict[int, Gap]:
@@ -75,6 +69,19 @@ def spread_back(step: Secant, cotangent: Gap) -> dict[int, Gap]:
     gaps = {at: gap(step.rounded[at], step.exact[at]) for at in step.changed}
     total = sum(inner(one, one) for one in gaps.values())
     return {at: scaled(one, cost / total) for at, one in gaps.items()} if cost and total else {}
+
+
+def _are_alike(exact: Value, rounded: Value) -> bool:
+    return is_real(exact) and exact.shape == rounded.shape
+
+
+def _by_rule(step: Secant, cotangent: Array) -> dict[int, Gap] | None:
+    """There is none for a convolution's weights, which seldom depend on the inputs."""
+    op = step.expr.op
+    rule = _RULES.get(op.name) or (_elementwise if op.elementwise else None)
+    if rule is None or (op.name == "conv" and step.changed != [0]):
+        return None
+    return {at: _summed_to(rule(step, cotangent, at), step.exact[at].shape) for at in step.changed}
 
 
 def _summed_to(cotangent: Array, shape: tuple[int, ...]) -> Array:
@@ -207,4 +214,3 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(["reduce_sum", "reduce_mean"], _reduction),
     **dict.fromkeys(["avg_pool", "max_pool"], _pool),
 }
-_FIRST_ONLY = frozenset({"conv"})

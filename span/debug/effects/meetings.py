@@ -1,6 +1,5 @@
 """Where a twin and its float model hold the same values: a pairing, in a form that outlives its sample."""
 
-import math
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -49,13 +48,13 @@ def meetings_of(pairing: Pairing, inputs: Mapping[str, str]) -> Meetings:
     steps = pairing.follower.trace.steps
     weights, results = {step.expr for step in steps if step.spacing}, {step.expr for step in steps if step.round}
     least = pairing.judge.slack if weights or results else 0.0
-    pairs = (pair for step in steps if step.call == 0 and step.yields and (pair := pairing.pairs.get(step)))
-    found = [
-        _meeting(pairing, pair, pair.layout, least)
-        for pair in pairs
-        if pair.layout and (pair.informative or pair.imposed or pair.step.is_input)
-    ]
+    pairs = filter(None, (pairing.pairs.get(step) for step in steps if step.call == 0 and step.yields))
+    found = [_meeting(pairing, pair, pair.layout, least) for pair in pairs if pair.layout and _is_no_chance(pair)]
     return Meetings(pairing.reference.trace.mod, pairing.follower.trace.mod, inputs, found, weights, results)
+
+
+def _is_no_chance(pair: Pair) -> bool:
+    return pair.informative or pair.imposed or pair.step.is_input
 
 
 def _meeting(pairing: Pairing, pair: Pair, layout: Layout, least: float) -> Meeting:
@@ -126,7 +125,7 @@ def _as_transposition(layout: Layout, shape: tuple[int, ...]) -> list[int] | Non
     """A layout leaves out the axes of one element, which keep their order."""
     long, short = ([at for at, size in enumerate(shape) if (size > 1) == wanted] for wanted in (True, False))
     sizes = [shape[at] for at in long]
-    if len(shape) != len(layout.shape) or sorted(shape) != sorted(layout.shape) or math.prod(shape) == 0:
+    if sorted(shape) != sorted(layout.shape):
         return None
     if list(layout.split) != sizes and not layout.keeps_order:
         return None

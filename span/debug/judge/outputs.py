@@ -107,7 +107,7 @@ class OutputTally:
         chosen = np.take_along_axis(expected, actual.argmax(axis=1, keepdims=True), axis=1)[:, 0]
         agreeing = (chosen == expected.max(axis=1)) & ~np.isnan(actual).any(axis=1)
         self._rows, self._agreeing = self._rows + len(expected), self._agreeing + int(np.count_nonzero(agreeing))
-        ours, theirs = (_log_probabilities(side, are_given=_are_probabilities(expected)) for side in (actual, expected))
+        ours, theirs = (_log_probabilities(side, are_given=are_probabilities(expected)) for side in (actual, expected))
         terms = np.exp(theirs) * (theirs - ours)
         self._divergence += max(
             float(np.nan_to_num(np.where(np.isneginf(theirs), 0, terms), nan=np.inf, posinf=np.inf).sum()), 0.0
@@ -169,7 +169,7 @@ def _joined_parts(parts: Array) -> Iterator[tuple[str, Array]]:
 
 def _parts_by_scale(sizes: Array) -> Iterator[tuple[str, Array]]:
     """The leading or trailing columns, or channels, where each is far smaller than each of the others."""
-    for axis in dict.fromkeys([sizes.ndim - 1, 1]) if sizes.ndim > 1 and not _are_probabilities(sizes) else ():
+    for axis in dict.fromkeys([sizes.ndim - 1, 1]) if sizes.ndim > 1 and not are_probabilities(sizes) else ():
         count = sizes.shape[axis]
         if count < 2 or sizes.size // count < _FEWEST_IN_PART:
             continue
@@ -183,7 +183,7 @@ def _parts_by_scale(sizes: Array) -> Iterator[tuple[str, Array]]:
                 yield f"positions {low} to {high} of axis {axis}", np.broadcast_to(chosen, sizes.shape)
 
 
-def _are_probabilities(values: Array) -> bool:
+def are_probabilities(values: Array) -> bool:
     """Quantised ones add up to one only roughly."""
     return bool(values.min() >= 0 and np.abs(values.sum(axis=-1) - 1).max() <= 0.05)
 

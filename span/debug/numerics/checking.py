@@ -56,7 +56,7 @@ def check_numerics(
             found = watcher.run(sample.values)
             found[0].update(runtime.run(sample.values, watcher.outputs) if runtime else {})
         for kept, new in zip((findings, computed), found, strict=True):
-            kept |= {key: replace(f, sample=count, label=sample.label) for key, f in new.items() if key not in kept}
+            _add_new(kept, new, count, sample.label)
         count += 1
     discarded = [finding for key, finding in computed.items() if key not in findings]
     more, failure = (runtime.notes, runtime.failure) if runtime else ({}, "")
@@ -69,3 +69,7 @@ def check_numerics(
         [*notes, *more],
         failure,
     )
+
+
+def _add_new(kept: dict[Hashable, Finding], found: Mapping[Hashable, Finding], sample: int, label: str) -> None:
+    kept |= {key: replace(one, sample=sample, label=label) for key, one in found.items() if key not in kept}

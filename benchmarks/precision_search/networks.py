@@ -1,0 +1,138 @@
+"""Five pretrained models as ONNX files, with real inputs that are short enough for two cores.
+
+The pictures are crops of the photographs that scikit-image ships, the texts are sentences of this project's manual, and
+the sounds are those sentences as espeak-ng speaks them.
+"""
+
+import importlib.util
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import models
+
+FOLDER = models.FOLDER / "precision_search"
+# The first are given to each search and to the calibration, and the rest judge the answers.
+GIVEN, OTHER = 16, 16
+_PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "motorcycle_left.png", "ihc.png")
+_FRAMES = 128
+
+cached = partial(models.cached, folder=FOLDER)
+
+
+def _pictures(side, repository):
+    from PIL import Image
+
+    folder = Path(importlib.util.find_spec("skimage").origin).parent / "data"
+    random = np.random.default_rng(0)
+    for number in range(GIVEN + OTHER):
+        picture = Image.open(folder / _PHOTOGRAPHS[number % len(_PHOTOGRAPHS)]).convert("RGB")
+        size = int(min(picture.size) * random.uniform(0.4, 1))
+        left, top = (int(random.integers(0, length - size + 1)) for length in picture.size)
+        pixels = np.asarray(picture.resize((side, side), box=(left, top, left + size, top + size))) / 255
+        yield ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1).astype("float32")
+
+
+def _sentences():
+    text = " ".join(path.read_text() for path in sorted((Path(__file__).parents[2] / "docs").glob("*.md")))
+    found = re.findall(r"(?<=\. )[A-Z][a-z ,']{110,}\.", " ".join(text.split()))
+    return [found[at] for at in np.random.default_rng(0).permutation(len(found))[: GIVEN + OTHER]]
+
+
+def _tokens(length, repository):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    return [np.array(tokenizer(sentence)["input_ids"][:length]) for sentence in _sentences()]
+
+
+def _spectrograms(repository):
+    import scipy.io.wavfile
+    import scipy.signal
+    import transformers
+
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(repository)
+    with tempfile.TemporaryDirectory() as folder:
+        for sentence in _sentences():
+            subprocess.run(["espeak-ng", "-w", f"{folder}/speech.wav", sentence], check=True)
+            rate, sound = scipy.io.wavfile.read(f"{folder}/speech.wav")
+            sound = scipy.signal.resample_poly(sound / 32768, 16000, rate)[: 160 * _FRAMES]
+            yield extractor(sound, sampling_rate=16000, max_length=len(sound), return_tensors="np").input_features[0]
+
+
+def _loaded(kind, repository):
+    import torch
+    import transformers
+
+    return getattr(transformers, kind).from_pretrained(repository, dtype=torch.float32, attn_implementation="eager")
+
+
+def _whisper_encoder(repository):
+    """It takes 30 seconds of sound, and so is cut down to its first positions."""
+    import torch
+
+    encoder = _loaded("WhisperModel", repository).encoder
+    encoder.config.max_source_positions = _FRAMES // 2
+    encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[: _FRAMES // 2].clone())
+    return encoder
+
+
+def _language_model(repository):
+    model = _loaded("AutoModelForCausalLM", repository)
+    model.config.use_cache = False
+    return model
+
+
+class Network(NamedTuple):
+    repository: str
+    model: Callable
+    inputs: Callable
+
+
+NETWORKS = {
+    "resnet": Network("microsoft/resnet-50", partial(_loaded, "ResNetForImageClassification"), partial(_pictures, 96)),
+    "dinov2": Network("facebook/dinov2-small", partial(_loaded, "AutoModel"), partial(_pictures, 70)),
+    "minilm": Network("sentence-transformers/all-MiniLM-L6-v2", partial(_loaded, "AutoModel"), partial(_tokens, 20)),
+    "distilgpt2": Network("distilbert/distilgpt2", _language_model, partial(_tokens, 12)),
+    "whisper": Network("openai/whisper-tiny", _whisper_encoder, _spectrograms),
+}
+
+
+@cached(".npy")
+def inputs(path, name):
+    network = NETWORKS[name]
+    np.save(path, np.stack(list(network.inputs(network.repository)))[:, None])
+
+
+def samples(name):
+    """Those that are given, and the others."""
+    feeds = [{"x": sample} for sample in np.load(inputs(name))]
+    return feeds[:GIVEN], feeds[GIVEN:]
+
+
+@cached(".onnx")
+def floats(path, name):
+    import onnx
+    import torch
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self, model):
+            super().__init__()
+            self.model = model
+
+        def forward(self, x):
+            return self.model(x, return_dict=False)[0]
+
+    network = NETWORKS[name]
+    model = FirstOutput(network.model(network.repository)).eval().requires_grad_(False)
+    example = torch.from_numpy(samples(name)[0][0]["x"])
+    program = torch.onnx.export(
+        model, (example,), input_names=["x"], output_names=["y"], opset_version=18, verbose=False
+    )
+    onnx.save(program.model_proto, path)
