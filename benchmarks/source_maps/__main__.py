@@ -23,6 +23,7 @@ from functools import cache
 import span
 from benchmarks.source_maps.cases import TOOLS, cases
 from benchmarks.source_maps.truth import place_of
+from span.debug.sourcemap.nodes import Graph
 
 COLUMNS = ("Files", "Nodes", "Right", "No line", "Wrong", "Unnamed")
 
@@ -34,7 +35,7 @@ def original(path):
 
 def is_among(place, truth, tool):
     """The legacy exporter numbers a module's second call, as in `act_1`."""
-    if tool == "legacy-onnxslim":
+    if tool in ("legacy-onnxslim", "onnxruntime-transformers"):
         truth = [*truth, *([re.sub(r"_\d+(?=\.|$)", "", scope), line] for scope, line in truth)]
     return list(place) in truth
 
@@ -44,14 +45,20 @@ def measure(case, verbose):
     if "failure" in record:
         print(f"  {case.tool} cannot convert {case.network}: {' '.join(record['failure'].split())[:120]}")
         return Counter()
-    found, counts = span.map_sources(case.file, original(case.original)), Counter(Files=1)
-    for node in found.arithmetic:
+    mod, counts = span.load(case.file), Counter(Files=1)
+    try:
+        found = span.map_sources(mod, original(case.original))
+        nodes, unmapped = found.arithmetic, found.unmapped
+    except span.UsageError as error:
+        print(f"  {case.tool}, {case.network}: {error.message.splitlines()[0]}")
+        nodes = unmapped = Graph(mod).arithmetic
+    for node in nodes:
         truth = record["places"][node.node]
         if not truth:
             counts["Unnamed"] += 1
             continue
         verdict = "Right" if is_among(place_of(node), truth, case.tool) else "Wrong"
-        verdict = "No line" if node in found.unmapped else verdict
+        verdict = "No line" if node in unmapped else verdict
         counts.update(["Nodes", verdict])
         if verbose and verdict != "Right":
             print(

@@ -23,6 +23,10 @@ def _from_dynamo(convert, *arguments):
     return Tool("onnx", ".onnx", lambda name: truth.of_onnx(convert(name, *arguments), made.plain_dynamo(name)))
 
 
+def _from_traced(convert):
+    return Tool("onnx", ".onnx", lambda name: truth.of_onnx(convert(name), made.plain_traced(name)))
+
+
 def _from_litert_torch(convert):
     return Tool("litert", ".tflite", lambda name: truth.of_litert_torch(convert(name), name))
 
@@ -32,10 +36,13 @@ def _from_keras(precision):
 
 
 TOOLS = {
-    "legacy-onnxslim": Tool("onnx", ".onnx", lambda x: truth.of_onnx(made.traced_and_slimmed(x), made.plain_traced(x))),
+    "legacy-onnxslim": _from_traced(made.traced_and_slimmed),
     "onnxruntime-optimiser": _from_dynamo(made.optimised),
     "onnxruntime-qdq": _from_dynamo(made.quantised, "QDQ"),
     "onnxruntime-qoperator": _from_dynamo(made.quantised, "QOperator"),
+    "onnxruntime-dynamic": _from_dynamo(made.dynamic),
+    "onnxruntime-float16": _from_dynamo(made.halved),
+    "onnxruntime-transformers": _from_traced(made.fused),
     "litert-torch": _from_litert_torch(made.litert_torch),
     "ai-edge-quantizer": _from_litert_torch(made.edge_quantised),
     "onnx2tf": Tool("onnx2tf", ".tflite", lambda name: truth.of_onnx2tf(made.onnx2tf(name), name)),

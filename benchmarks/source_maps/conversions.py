@@ -91,6 +91,31 @@ def quantised(path, name, form):
     )
 
 
+@cached(".onnx")
+def fused(path, name):
+    conversions.fuse_transformer(None, traced_and_slimmed(name), path)
+
+
+@cached(".onnx")
+def dynamic(path, name):
+    import onnx
+
+    model = onnx.load(dynamo(name))
+    # The quantiser transposes Gemm's weights, and then stumbles over their recorded shapes.
+    del model.graph.value_info[:]
+    conversions.quantize_dynamically(None, model, path)
+
+
+@cached(".onnx")
+def halved(path, name):
+    import onnx
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = OnnxModel(onnx.load(dynamo(name)))
+    model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
+    model.save_model_to_file(str(path))
+
+
 def labels_of(tool, name):
     """Where a TFLite conversion notes what the labels in its tensors' names stand for."""
     return FOLDER / f"labels_{tool}_{name}.json"

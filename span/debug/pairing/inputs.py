@@ -242,13 +242,14 @@ def _strictness(mod: Module, name: str) -> tuple[bool, bool, int]:
     return is_static(type_), coarse, fixed
 
 
-def _different_inputs(a: Module, b: Module) -> InputError:
-    def listed(mod: Module) -> str:
-        inputs = ", ".join(f"{printable(name)}: {type_}" for name, type_ in mod.inputs.items()) or "nothing"
-        return inputs + (", and keeps state of its own" if mod.state else "")
+def listed_inputs(mod: Module) -> str:
+    inputs = ", ".join(f"{printable(name)}: {type_}" for name, type_ in mod.inputs.items()) or "nothing"
+    return inputs + (", and keeps state of its own" if mod.state else "")
 
+
+def _different_inputs(a: Module, b: Module) -> InputError:
     return InputError(
         f"the two models take different inputs, so they cannot be compared\n"
-        f"  one takes {listed(a)}\n  the other takes {listed(b)}\n"
+        f"  one takes {listed_inputs(a)}\n  the other takes {listed_inputs(b)}\n"
         "Fix an extra input with --constant, set sizes with --shape, or pair inputs by hand with --pair."
     )

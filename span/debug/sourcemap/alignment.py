@@ -107,6 +107,7 @@ class _Alignment:
         self._spelled_out = {x for x in self._busy if is_arithmetic(x) and self._kinds[x] not in (*kinds, *AFFINE)}
         for kind in sorted(kinds, key=lambda kind: (kind != PRODUCT, kind in AFFINE)):
             self._match_kind(kind)
+        self._match_ends()
         self._match_the_rest()
         self._match_idle()
         self.matches += self._folded() if segment.sound else ()
@@ -143,7 +144,7 @@ class _Alignment:
         ours, theirs = self._ours, self._theirs
         found = [one for one in self._busy if not ours.reads[step] & ~theirs.reads[one]] or self._busy
         for other, partners in self._found.items():
-            if self._kinds[other] in AFFINE:
+            if kind_of(other) in AFFINE:
                 continue
             if ours.leads(other, step):
                 found = [one for one in found if any(theirs.leads(partner, one) for partner in partners)]
@@ -191,6 +192,17 @@ class _Alignment:
             return False
         ours, theirs = (np.sort(widened(value), None) / norm(value) for value in both)
         return errors(ours, theirs).rms < _PROPORTIONAL
+
+    def _match_ends(self) -> None:
+        """Whatever else our last step does, it finishes an op that was spelled out, if that gave their last value."""
+        ours, theirs = self._segment.ours[-1:], self._segment.theirs[-1:]
+        if not (
+            self._segment.sound and ours and theirs and ours[0] in self._values.cuts and theirs[0] in self._spelled_out
+        ):
+            return
+        last = self._workers[-1] if self._workers else ours[0]
+        if last not in self._found and last not in self._ours.early and not self._movable(kind_of(last)):
+            self._tie(last, theirs)
 
     def _match_the_rest(self) -> None:
         """By elimination. What only hands a shared value on may also be the end of the node that made that value."""

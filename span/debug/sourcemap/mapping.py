@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 import numpy as np
 
 from span.analysis.nodes import node_of
+from span.debug.pairing.inputs import listed_inputs
 from span.debug.sourcemap.matching import Matching, matched
 from span.debug.sourcemap.nodes import Evidence, Graph
 from span.debug.sourcemap.report import SourceMap
@@ -39,8 +40,10 @@ def source_map(mod: Module, original: Module, titles: tuple[str, str], params: M
         with np.errstate(all="ignore"), collector_paused():
             for_each_run(bind_params_by_name(mod, params) if params.keys() & mod.inputs else mod, original, visit)
     except InputError as error:
-        reason = "\n".join(line for line in error.message.split("\n") if "--pair" not in line)
-        raise NotAConversionError(f"{titles[0]} and {titles[1]} are not the same network: {reason}") from error
+        inputs = (f"  {title} takes {listed_inputs(one)}" for title, one in zip(titles, (mod, original), strict=True))
+        raise NotAConversionError(
+            "\n".join([f"{titles[0]} and {titles[1]} are not the same network, or take different inputs", *inputs])
+        ) from error
     likeness.require()
     sources = evidence.sources()
     helpers = evidence.helpers(sources)

@@ -14,6 +14,7 @@ from span.ir.expr import Call, Control, Expr, Var
 from span.ir.spans import Origin, Span
 from span.ir.visit import walk
 from span.module import Module
+from span.ops.quantized.arithmetic import requantize
 
 # The original's nodes for each converted one, the principal one first.
 Sources: TypeAlias = dict[Origin, tuple[Origin, ...]]
@@ -47,7 +48,7 @@ class Graph:
         }
 
 
-_PLUMBING = CONVERSIONS | {"after", "check"}
+_PLUMBING = CONVERSIONS | {requantize.name, "after", "check"}
 
 
 class Evidence:

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,13 @@ from span.debug.compare.sources import open_sources
 from span.debug.pairing.inputs import comparable
 from span.debug.sourcemap.mapping import NotAConversionError, source_map
 from span.debug.sourcemap.report import SourceMap
+from span.debug.titles import title_of
 from span.errors import SpanError, UsageError
 from span.formats import format_of, share_source, source_of
 from span.ir.dtypes import FLOAT32, Array, convert, is_float
 from span.ir.values import Value
 from span.module import Module
 from span.support.progress import progress
-from span.support.quoting import printable
 
 _LOG = logging.getLogger("span.sourcemap")
 
@@ -100,7 +99,7 @@ class _Original:
         for examples in _examples(source.mod, params):
             try:
                 opened = self._opened or self._open(source.mod, examples)
-                titles = _title(source, "the model"), _title(opened, "the original")
+                titles = title_of(source.name) or "the model", title_of(opened.name) or "the original"
                 with progress(f"mapping {titles[0]} to {titles[1]}"):
                     found = source_map(source.mod, opened.mod, titles, params)
             except UsageError as error:
@@ -148,7 +147,3 @@ def _real(mod: Module, name: str, value: Value) -> Value:
         return Encoding.declared(mod.quantization[name], value.dtype).real(value)
     is_narrow = isinstance(value, np.ndarray) and is_float(value.dtype) and value.dtype.itemsize < FLOAT32.itemsize
     return convert(value, FLOAT32) if is_narrow else value
-
-
-def _title(source: Source, otherwise: str) -> str:
-    return printable(Path(os.path.abspath(source.name)).name) if source.name else otherwise

@@ -10,21 +10,27 @@ from span.data.given import Given
 from span.debug.compare.cases import Case, Exercise, try_made_up_cases
 from span.debug.judge.layers import OWN_SLACK, Judge
 from span.debug.judge.padding import Padding
+from span.debug.measures import norm
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
 from span.debug.pairing.layouts import Probe
 from span.debug.pairing.outputs import pair_outputs
-from span.debug.pairing.reference import Reference
+from span.debug.pairing.pairs import Pair
+from span.debug.pairing.reference import REACH, Reference
 from span.debug.pairing.search import OutputPair, Search
 from span.debug.sourcemap.work import OPAQUE, is_layer
 from span.debug.tracing.expansion import composites_to_expand
 from span.debug.tracing.steps import Step
 from span.debug.tracing.tracer import ExactTracer
-from span.ir.dtypes import FLOAT32, is_float
+from span.ir.dtypes import FLOAT32, Array, is_float
 from span.ir.expr import Call
 from span.ir.types import TensorType, TupleType, Type
 from span.ir.values import Value
 from span.module import Module
+
+# So many elements do not come this near to others by chance, and int8 weights leave a long run nearer.
+_FEWEST_ELEMENTS = 16
+_NEAR = 0.1
 
 
 class Run(NamedTuple):
@@ -59,7 +65,7 @@ class _Runner:
 
     def paired(self, arrangement: Arrangement, calls: Sequence[Feeds]) -> Pairing:
         theirs, ours = (tracer.trace([feeds.both[at] for feeds in calls]) for at, tracer in enumerate(self._tracers))
-        pairing = Pairing(Reference(theirs), ours, Judge(OWN_SLACK, Padding(theirs.mod, calls[0].a)), {})
+        pairing = _PersistentPairing(Reference(theirs), ours, Judge(OWN_SLACK, Padding(theirs.mod, calls[0].a)), {})
         inputs = zip(theirs.inputs, ours.inputs, strict=False)
         pairing.follow_all({b[other]: a[name] for a, b in inputs for name, other in arrangement.pairs.items()})
         return pairing
@@ -108,6 +114,32 @@ def _output_pair(pairing: Pairing, step: Step, partner: Step) -> OutputPair:
     fits = step.size == partner.size
     layout = Probe(pairing.follower.real(step)).best(pairing.reference.value(partner), 0)[1] if fits else None
     return OutputPair(step, partner, layout)
+
+
+class _PersistentPairing(Pairing):
+    """It takes up the trail again after a long stretch of rounded weights, as in a quantised LSTM that was unrolled.
+
+    No verdict could be given there. But a value that is near only one of the original's is no other.
+    """
+
+    def _match(self, step: Step, value: Array) -> tuple[Pair | None, bool]:
+        pair, certain = super()._match(step, value)
+        if pair or value.size < _FEWEST_ELEMENTS or not step.is_real or not self.follower.is_noisy(step):
+            return pair, certain
+        reference, wanted = self.reference, norm(value)
+        near = [x for x in reference.near(value.size, wanted) if abs(reference.norms[x] - wanted) < _NEAR * wanted]
+        near = [one for one in near if not self.is_paired(one) and reference.is_informative(one)]
+        if not near or len(self.follower.region(step, REACH)) <= REACH:
+            return None, False
+        probe = Probe(value)
+        tried = [(*probe.best(reference.value(member), 0), member) for one in near for member in reference.members(one)]
+        error, layout, partner = min(tried, key=lambda entry: entry[0])
+        rivals = (other for other, _, one in tried if reference.root(one) is not reference.root(partner))
+        if error >= _NEAR or any(other <= 2 * error for other in rivals):
+            return None, False
+        pair = self.measured(step, value, partner, layout)
+        pair.informative = True
+        return pair, True
 
 
 class _LenientTracer(ExactTracer):
