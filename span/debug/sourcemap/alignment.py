@@ -31,8 +31,6 @@ from span.debug.tracing.steps import Step
 
 # Beyond this many pairs of steps, a segment is no fusion but a stretch in which pairing was lost.
 _MOST_PAIRS = 250_000
-# A shift or a scaling that changes a value by less may hide in the rounding of the layer before it.
-_FAINT = 0.02
 # Two tensors are multiples of each other if, scaled to one norm, they are as near as rounded constants leave them.
 _PROPORTIONAL = 0.02
 
@@ -71,7 +69,9 @@ class _Side:
         # These changed nothing on this input, and are there only because they might on another.
         self.idle = {step for step in self.work if step in passing and kind_of(step) in (*AFFINE, CLAMP)}
         # And these come before the segment's own work, to which they hand a shared value.
-        self.early = {step for step in self.work if any(self.leads(step, later) for later in passing)}
+        shared = {values.held_by(start) for start in starts}
+        handing = [step for step in passing if values.held_by(step) in shared]
+        self.early = {step for step in self.work if any(self.leads(step, later) for later in handing)}
 
     def leads(self, step: Step, later: Step) -> bool:
         """Whether `later` is the step or depends on it."""
@@ -114,17 +114,12 @@ class _Alignment:
 
     def _faint(self) -> set[Step]:
         """Their first shifts and scalings, if those may as well belong to the segment before."""
-        reference = self._values.pairing.reference
+        theirs = self._theirs
         faint: set[Step] = set()
-        for step in self._theirs.work[:-1]:
-            earlier = (one for one in self._theirs.work if one is not step and self._theirs.leads(one, step))
-            if (
-                step.is_affine
-                and step.shape == step.sources[0].shape
-                and (faint | self._theirs.idle).issuperset(earlier)
-            ):
-                change = errors(reference.value(step), reference.value(step.sources[0]))
-                faint |= {step} if change.rms < _FAINT else set()
+        for step in theirs.work[:-1]:
+            earlier = (one for one in theirs.work if one is not step and theirs.leads(one, step))
+            if all(one in faint or one in theirs.idle for one in earlier) and self._values.is_faint(step):
+                faint.add(step)
         return faint
 
     def _count_rounding_as_clamp(self) -> None:

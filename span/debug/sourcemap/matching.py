@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from span.analysis.nodes import node_of
 from span.debug.measures import errors, is_numeric
 from span.debug.pairing.layouts import squeezed
 from span.debug.pairing.reference import REACH
@@ -12,7 +13,7 @@ from span.debug.sourcemap.alignment import Match, Tie, aligned
 from span.debug.sourcemap.runs import Run
 from span.debug.sourcemap.segments import Segment, segments
 from span.debug.sourcemap.values import Values
-from span.debug.sourcemap.work import in_one_place, is_arithmetic, is_work, kind_of, place_of
+from span.debug.sourcemap.work import in_one_place, is_arithmetic, is_layer, is_work, kind_of, place_of
 from span.debug.tracing.steps import Step, ancestors
 
 
@@ -36,6 +37,7 @@ def matched(run: Run) -> Matching:
         earlier = [by_end[start] for start in segment.starts if start in by_end]
         matches += [*work, *_rearrangements(values, segment, earlier)]
         inserted.update(_inserted(segment, work))
+    matches += _faint_folds(values, found, matches)
     constants = _Constants(values, matches, inserted)
     agreeing = {step for segment in found if segment.sound for step in (*segment.ours, *segment.theirs)}
     return Matching(values, [*matches, *constants.matches], agreeing, inserted | constants.inserted)
@@ -46,6 +48,23 @@ def _inserted(segment: Segment, matches: Sequence[Match]) -> Iterator[Step]:
     taken = {match.partner for match in matches}
     complete = all(one in taken for one in segment.theirs if one.moves and is_work(one))
     return (step for step in segment.ours if not is_work(step) or (complete and not is_arithmetic(step)))
+
+
+def _faint_folds(values: Values, found: Sequence[Segment], matches: Sequence[Match]) -> list[Match]:
+    """A faint node that nothing else stands for was folded into the layer before it, though no value shows that."""
+    taken = {node_of(match.partner.expr) for match in matches}
+    layers = {node_of(step.expr) for step in values.pairing.follower.trace.steps if is_layer(step)}
+    folds = []
+    for segment in (segment for segment in found if segment.sound):
+        starts = {values.cuts[start]: start for start in segment.starts if node_of(start.expr) in layers}
+        hosts = {one: starts[values.of(one)] for one in segment.producers if values.of(one) in starts}
+        for step in (step for step in segment.theirs if len(step.sources) == 1 and step.sources[0] in hosts):
+            if not is_work(step):
+                hosts[step] = hosts[step.sources[0]]
+            elif node_of(step.expr) not in taken and values.is_faint(step):
+                hosts[step] = hosts[step.sources[0]]
+                folds.append(Match(hosts[step], step, Tie.FOLDS))
+    return folds
 
 
 def _rearrangements(values: Values, segment: Segment, earlier: Sequence[Segment]) -> Iterator[Match]:

@@ -12,6 +12,8 @@ from span.ir.dtypes import Array
 
 # What summing a tensor's squares in another order does to its norm.
 _SAME_NORM = 1e-4
+# A shift or a scaling that changes a value by less may hide in the rounding of the layer before it.
+_FAINT = 0.02
 
 
 class Values:
@@ -38,6 +40,16 @@ class Values:
     def of(self, theirs: Step) -> Step:
         root = self._reference.root(theirs)
         return self._firsts.get(root, root)
+
+    def held_by(self, step: Step) -> Step:
+        """The value of a step of either model."""
+        return self.held.get(step) or self.of(step)
+
+    def is_faint(self, theirs: Step) -> bool:
+        """Whether it shifts or scales by next to nothing, as a batch norm does before any training."""
+        if not (theirs.is_affine or theirs.label == "batch_norm") or theirs.shape != theirs.sources[0].shape:
+            return False
+        return errors(self._reference.value(theirs), self._reference.value(theirs.sources[0])).rms < _FAINT
 
     def is_made_by(self, theirs: Step) -> bool:
         return self.of(theirs) not in map(self.of, theirs.sources)

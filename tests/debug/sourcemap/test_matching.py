@@ -35,6 +35,47 @@ def test_a_fused_node_has_all_of_its_sources_and_the_layer_first():
     assert (found[0], sorted(found)) == (2, [1, 2, 3, 4, 5])
 
 
+@pytest.mark.parametrize("epsilon", [0.0, 1e-5, 1e-3])
+@pytest.mark.parametrize("activation", [ops.relu, None])
+def test_a_fused_node_has_a_batch_norm_that_was_never_trained(epsilon, activation):
+    ones, zeros = const(np.ones(8, "f4")), const(np.zeros(8, "f4"))
+    x = at(
+        2,
+        ops.batch_norm(
+            at(1, placeholder(4, 8) @ const(W1) + const(BIAS)), ones, zeros, zeros, ones, axis=1, epsilon=epsilon
+        ),
+    )
+    original = module(at(4, (at(3, activation(x)) if activation else x) @ const(W2)))
+    gain = np.float32((1 + epsilon) ** -0.5)
+    x = placeholder(4, 8) @ const(W1 * gain) + const(BIAS * gain)
+    found = lines(module(named("b", named("a", activation(x) if activation else x) @ const(W2))), original)
+    assert (found["a"][0], sorted(found["a"]), found["b"]) == (1, [1, 2, 3] if activation else [1, 2], [4])
+
+
+def test_a_quantised_lstm_that_was_unrolled_is_one_line():
+    """The original's weights are stacked, so their rounding cannot be undone, and its noise builds up."""
+    x, inner, recurrent = placeholder(12, 1, 8), weight(6, 8, 32), weight(7, 8, 32)
+    state = const(np.zeros((1, 8), "f4"))
+    results = ops.lstm(x, const(inner.T), const(recurrent.T), const(np.zeros(32, "f4")), state, state)
+    original = module(at(2, at(1, span.TupleGetItem(results, 0)) @ const(W1)))
+
+    def rounded(matrix):
+        return ops.dequantize(const(np.rint(matrix / 0.01), "int8"), const(0.01), const(0, "int8"))
+
+    hidden, cell, frames = state, state, []
+    for time in range(12):
+        frame = named(f"t{time}.frame", ops.reshape(ops.slice_axis(x, 0, time, time + 1), (1, 8)))
+        i, f, g, o = (
+            named(f"t{time}.gate{k}", frame @ rounded(inner[:, k : k + 8]) + hidden @ rounded(recurrent[:, k : k + 8]))
+            for k in range(0, 32, 8)
+        )
+        cell = named(f"t{time}.cell", ops.sigmoid(f) * cell + ops.sigmoid(i) * ops.tanh(g))
+        frames.append(hidden := named(f"t{time}.hidden", ops.sigmoid(o) * ops.tanh(cell)))
+    found = lines(module(named("head", named("stack", ops.stack(frames)) @ rounded(W1))), original)
+    assert found.pop("head") == [2]
+    assert list(found.values()) == [[1]] * (12 * 7 + 1)
+
+
 def test_a_scaling_that_moved_past_a_product_keeps_its_line():
     x = placeholder(4, 8)
     original = module(at(3, at(2, at(1, ops.tanh(x)) * 0.25) @ const(W1)))
