@@ -77,9 +77,8 @@ def main():
     warnings.simplefilter("ignore")
     logging.getLogger("span").setLevel(logging.ERROR)
     rows = {tool: Counter() for tool in options.tool or TOOLS}
-    for case in cases(options.split, rows):
-        if not options.network or case.network in options.network:
-            rows[case.tool].update(measure(case, options.verbose))
+    for case in cases(options.split, rows, options.network):
+        rows[case.tool].update(measure(case, options.verbose))
     rows["All"] = sum(rows.values(), Counter())
     print(f"| Tool | {' | '.join(COLUMNS)} | Share right |\n|{'---|' * (len(COLUMNS) + 2)}")
     for tool, counts in rows.items():

@@ -73,11 +73,11 @@ class Case(NamedTuple):
         return self.file.with_suffix(".json")
 
 
-def cases(split, tools):
+def cases(split, tools, only=None):
     found = []
     for tool in tools:
         names = networks.KERAS if TOOLS[tool].process == "keras" else networks.TORCH
-        found += [Case(tool, network) for network in names[split]]
+        found += [Case(tool, network) for network in names[split] if not only or network in only]
     missing = [case for case in found if not case.record.exists()]
     for process in dict.fromkeys(TOOLS[case.tool].process for case in missing):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
