@@ -84,6 +84,27 @@ def _unet():
     return UNet()
 
 
+def _mobilenet():
+    import torch
+    from torch import nn
+
+    class InvertedResidual(nn.Module):
+        def __init__(self, activation):
+            super().__init__()
+            self.expand, self.project = nn.Conv2d(24, 72, 1, bias=False), nn.Conv2d(72, 24, 1)
+            self.norm, self.activation = nn.BatchNorm2d(72), activation
+            self.depthwise = nn.Conv2d(72, 72, 5, padding=2, groups=72)
+
+        def forward(self, x):
+            y = self.activation(self.depthwise(self.activation(self.norm(self.expand(x)))))
+            return x + self.project(y * torch.sigmoid(y.mean((2, 3), keepdim=True)))
+
+    stem = nn.Conv2d(3, 24, 3, 2, 1), nn.BatchNorm2d(24), nn.Hardswish()
+    blocks = InvertedResidual(nn.ReLU6()), nn.AvgPool2d(2), InvertedResidual(nn.Hardswish())
+    head = nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(96, 64), nn.Hardswish(), nn.Linear(64, 32)
+    return nn.Sequential(*stem, *blocks, *head)
+
+
 def _text_encoder():
     from keras import Input, Model, layers
 
@@ -140,6 +161,31 @@ def _squeeze_excite():
     return Model(image, layers.Softmax()(layers.Conv2D(12, 3)(x)))
 
 
+def _latent_reader():
+    from keras import Input, Model, layers
+
+    features = Input((2 * TOKENS, 24), 1)
+    memory = layers.Dense(WIDTH, "gelu")(features)
+    x = layers.AveragePooling1D(4)(memory)
+    x = layers.RMSNormalization()(x + layers.GroupQueryAttention(16, 4, 2)(x, memory))
+    normed = layers.LayerNormalization()(x)
+    x = x + layers.MultiHeadAttention(4, 16)(normed, normed, use_causal_mask=True)
+    x = x + layers.Dense(WIDTH)(layers.Dense(96, "tanh")(x) * layers.Dense(96)(x))
+    return Model(features, layers.Dense(32)(x))
+
+
+def _xception():
+    from keras import Input, Model, layers
+
+    image = Input((20, 20, 3), 1)
+    x = layers.Conv2D(32, 3, activation="relu")(image)
+    for width in (32, 48):
+        y = layers.BatchNormalization()(layers.SeparableConv2D(width, 3, padding="same")(x))
+        y = layers.SeparableConv2D(width, 3, padding="same")(layers.LeakyReLU(0.2)(y))
+        x = layers.ReLU()(layers.MaxPooling2D(3, 2, "same")(y) + layers.Conv2D(width, 1, 2)(x))
+    return Model(image, layers.Dense(32)(layers.GlobalMaxPooling2D()(x)))
+
+
 _BLOCKS = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 128}
 _TEXT = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 0}
 _EAGER = {"attn_implementation": "eager"}
@@ -187,6 +233,42 @@ _regnet = _hugging_face(
     groups_width=16,
     num_labels=32,
 )
+_opt = _hugging_face(
+    "OPTForCausalLM", "input_ids", ffn_dim=128, word_embed_proj_dim=32, max_position_embeddings=32, **_BLOCKS, **_TEXT
+)
+_phi = _hugging_face("PhiForCausalLM", "input_ids", **_BLOCKS, **_TEXT, **_EAGER)
+_swin = _hugging_face(
+    "SwinModel",
+    "pixel_values",
+    image_size=16,
+    patch_size=2,
+    embed_dim=32,
+    depths=[1, 1],
+    num_heads=[2, 4],
+    window_size=4,
+)
+_wav2vec2 = _hugging_face(
+    "Wav2Vec2ForCTC",
+    "input_values",
+    conv_dim=[32, 32],
+    conv_kernel=[10, 3],
+    conv_stride=[5, 2],
+    num_conv_pos_embeddings=8,
+    num_conv_pos_embedding_groups=4,
+    **_BLOCKS,
+    **_TEXT,
+)
+_poolformer = _hugging_face(
+    "PoolFormerForImageClassification",
+    "pixel_values",
+    num_encoder_blocks=2,
+    depths=[1, 1],
+    hidden_sizes=[32, 48],
+    patch_sizes=[7, 3],
+    strides=[4, 2],
+    padding=[2, 1],
+    num_labels=32,
+)
 
 ARCHITECTURES = {
     "bert": Architecture("tune", "torch", True, _bert, _padded_tokens),
@@ -196,13 +278,21 @@ ARCHITECTURES = {
     "unet": Architecture("tune", "torch", False, _unet, _normal(1, 3, 16, 16)),
     "text-encoder": Architecture("tune", "keras", True, _text_encoder, _tokens(TOKENS, dtype=np.int32)),
     "inception": Architecture("tune", "keras", False, _inception, _normal(1, 16, 16, 3)),
-    "llama": Architecture("test", "torch", True, _llama, _tokens(TOKENS)),
-    "t5": Architecture("test", "torch", True, _t5, _tokens(TOKENS, 12)),
-    "whisper": Architecture("test", "torch", True, _whisper, _normal(1, 20, 2 * TOKENS)),
-    "convnext": Architecture("test", "torch", False, _convnext, _normal(1, 3, 32, 32)),
-    "regnet": Architecture("test", "torch", False, _regnet, _normal(1, 3, 24, 24)),
-    "conformer": Architecture("test", "keras", True, _conformer, _normal(1, 2 * TOKENS, 20)),
-    "squeeze-excite": Architecture("test", "keras", False, _squeeze_excite, _normal(1, 24, 24, 3)),
+    "llama": Architecture("tune", "torch", True, _llama, _tokens(TOKENS)),
+    "t5": Architecture("tune", "torch", True, _t5, _tokens(TOKENS, 12)),
+    "whisper": Architecture("tune", "torch", True, _whisper, _normal(1, 20, 2 * TOKENS)),
+    "convnext": Architecture("tune", "torch", False, _convnext, _normal(1, 3, 32, 32)),
+    "regnet": Architecture("tune", "torch", False, _regnet, _normal(1, 3, 24, 24)),
+    "conformer": Architecture("tune", "keras", True, _conformer, _normal(1, 2 * TOKENS, 20)),
+    "squeeze-excite": Architecture("tune", "keras", False, _squeeze_excite, _normal(1, 24, 24, 3)),
+    "opt": Architecture("test", "torch", True, _opt, _tokens(TOKENS)),
+    "phi": Architecture("test", "torch", True, _phi, _tokens(TOKENS)),
+    "swin": Architecture("test", "torch", True, _swin, _normal(1, 3, 16, 16)),
+    "wav2vec2": Architecture("test", "torch", True, _wav2vec2, _normal(1, 200)),
+    "poolformer": Architecture("test", "torch", False, _poolformer, _normal(1, 3, 32, 32)),
+    "mobilenet": Architecture("test", "torch", False, _mobilenet, _normal(1, 3, 32, 32)),
+    "latent-reader": Architecture("test", "keras", True, _latent_reader, _normal(1, 2 * TOKENS, 24)),
+    "xception": Architecture("test", "keras", False, _xception, _normal(1, 20, 20, 3)),
 }
 
 
