@@ -138,7 +138,8 @@ class TfliteFile:
 
     def _weights(self, operator):
         stored = {at: self.graph.tensors[i] for at, i in enumerate(operator.inputs) if self._value(i) is not None}
-        return [at for at, tensor in stored.items() if tensor.type != _TYPES.INT32 or _is_quantised(tensor)]
+        numbers = {at: tensor for at, tensor in stored.items() if tensor.type in _DTYPES}
+        return [at for at, tensor in numbers.items() if tensor.type != _TYPES.INT32 or _is_quantised(tensor)]
 
     def _weight(self, random, operator):
         at = pick(random, self._weights(operator))

@@ -193,9 +193,9 @@ TOOLS = {
 }
 _LEFT_OUT = {
     # They have no MatMul with a weight, so the quantiser would hand them back as they were.
-    n_bits: ("resnet", "unet", "regnet"),
+    n_bits: ("resnet", "unet", "regnet", "poolformer", "mobilenet"),
     # The tracing exporter lacks aten::diff, which builds their masks.
-    traced: ("gpt2", "llama"),
+    traced: ("gpt2", "llama", "opt", "phi"),
 }
 
 
