@@ -264,7 +264,7 @@ class Pairing:
         nearest: dict[Step, _Candidate] = {}
         for partner in partners:
             root = self.reference.root(partner)
-            if root in nearest and (nearest[root].error <= farthest or partner.shape == nearest[root].partner.shape):
+            if root in nearest and (nearest[root].error <= _RELATED or partner.shape == nearest[root].partner.shape):
                 continue
             assert probe is not None
             error, layout = probe.best(self.reference.value(partner), self.judge.slack / 16)

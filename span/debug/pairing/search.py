@@ -87,13 +87,18 @@ class Search:
         doubtful: set[Step] = set()
         for step in reversed(self._steps):
             pair = pairs.get(step)
-            clears = pair is not None and (pair.imposed or self._confirms(pair))
+            clears = pair is not None and self._clears(pair)
             if step in self._open and not clears:
                 self._open.update(step.sources)
             if (step in doubtful and not clears) or (pair is not None and self._is_near_miss(pair)):
                 doubtful.update(step.sources)
         self._effort -= len(self._steps) // REACH
         return {step for step in self._open | doubtful if step.varies and self._is_unproven(step)}
+
+    def _clears(self, pair: Pair) -> bool:
+        """A conversion that finds again what its operand had lost speaks for it, though it repeats a value."""
+        recovers = pair.informative and pair.step.converts and not self._pairing.passes_on(pair.step)
+        return pair.imposed or recovers or self._confirms(pair)
 
     def _is_unproven(self, step: Step) -> bool:
         """An op that wrongly gives all zeros may have a pair by chance."""
