@@ -6,7 +6,7 @@ the steps before and after it. A step that is left with candidates in more than 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from span.debug.measures import errors, is_numeric, norm, widened
 from span.debug.sourcemap.segments import Segment
+from span.debug.sourcemap.sides import Side
 from span.debug.sourcemap.values import Values
 from span.debug.sourcemap.work import (
     AFFINE,
@@ -27,7 +28,7 @@ from span.debug.sourcemap.work import (
     is_work,
     kind_of,
 )
-from span.debug.tracing.steps import Step
+from span.debug.tracing.steps import Step, in_order
 
 # Beyond this many pairs of steps, a segment is no fusion but a stretch in which pairing was lost.
 _MOST_PAIRS = 250_000
@@ -49,38 +50,6 @@ class Match(NamedTuple):
     tie: Tie
 
 
-class _Side:
-    """One model's steps in a segment. Sets of them, and of the shared values, are the bits of an integer."""
-
-    def __init__(self, values: Values, steps: Sequence[Step], starts: dict[Step, int]) -> None:
-        self.bits = {step: 1 << at for at, step in enumerate(steps)}
-        self.before: dict[Step, int] = {}
-        self.reads = dict(starts)
-        for step in steps:
-            self.before[step], self.reads[step] = self.bits[step], 0
-            for source in step.sources:
-                self.before[step] |= self.before.get(source, 0)
-                self.reads[step] |= self.reads.get(source, 0)
-        passing = {step for step in steps if values.is_passed_on_by(step)}
-        # What a fault added has no source, and is undone by giving it its operand's value.
-        added = [step for step in passing if values.is_imposed(step)]
-        sound = passing.difference(added)
-        self.work = [x for x in steps if is_work(x) and (x in sound or not any(self.leads(x, one) for one in added))]
-        # These changed nothing on this input, and are there only because they might on another.
-        self.idle = {step for step in self.work if step in passing and kind_of(step) in (*AFFINE, CLAMP)}
-        # And these come before the segment's own work, to which they hand a shared value.
-        shared = {values.held_by(start) for start in starts}
-        handing = [step for step in passing if values.held_by(step) in shared]
-        self.early = {step for step in self.work if any(self.leads(step, later) for later in handing)}
-
-    def leads(self, step: Step, later: Step) -> bool:
-        """Whether `later` is the step or depends on it."""
-        return bool(self.before[later] & self.bits[step])
-
-    def is_chain(self, steps: Sequence[Step]) -> bool:
-        return all(map(self.leads, steps, steps[1:]))
-
-
 def aligned(values: Values, segment: Segment) -> list[Match]:
     if len(segment.ours) * len(segment.theirs) > _MOST_PAIRS:
         theirs = list(filter(is_work, segment.theirs))
@@ -93,8 +62,8 @@ class _Alignment:
     def __init__(self, values: Values, segment: Segment) -> None:
         self._values, self._segment = values, segment
         bits = {value: 1 << at for at, value in enumerate(dict.fromkeys(map(values.cuts.get, segment.starts)))}
-        self._ours = _Side(values, segment.ours, {step: bits[values.cuts[step]] for step in segment.starts})
-        self._theirs = _Side(values, segment.theirs, {x: bits.get(values.of(x), 0) for x in segment.producers})
+        self._ours = Side(values, segment.ours, {step: bits[values.cuts[step]] for step in segment.starts})
+        self._theirs = Side(values, segment.theirs, {x: bits.get(values.of(x), 0) for x in segment.producers})
         self._theirs.idle |= self._faint()
         self._busy = [step for step in self._theirs.work if step not in self._theirs.idle]
         self._kinds = {step: kind_of(step) for step in (*self._ours.work, *self._theirs.work, *segment.producers)}
@@ -147,29 +116,33 @@ class _Alignment:
                 found = [one for one in found if any(theirs.leads(one, partner) for partner in partners)]
         return found
 
+    def _of_kind(self, steps: Iterable[Step], kind: Kind) -> list[Step]:
+        return [step for step in steps if self._kinds[step] == kind]
+
+    def _movable(self, kind: Kind) -> list[Step]:
+        """A converter may put a shift or a scaling on the other side of a layer."""
+        return self._of_kind(self._busy, kind) if kind in AFFINE else []
+
+    def _in_turn(self, steps: Sequence[Step], like: Sequence[Step]) -> bool:
+        """Whether each model has as many of them, one after the other."""
+        return len(steps) == len(like) and self._ours.is_chain(steps) and self._theirs.is_chain(like)
+
     def _match_kind(self, kind: Kind) -> None:
         groups: dict[tuple[Step, ...], list[Step]] = defaultdict(list)
-        doubts: dict[Step, list[Step]] = {}
-        steps = [step for step in self._workers if self._kinds[step] == kind]
-        movable = self._movable(kind)
+        doubts: dict[Step, set[Step]] = {}
+        steps, movable = self._of_kind(self._workers, kind), self._movable(kind)
         for step in steps:
             candidates = self._candidates(step)
-            like = [one for one in candidates if self._kinds[one] == kind] or movable * (len(movable) == len(steps))
-            exact = [one for one in like if self._theirs.reads[one] == self._ours.reads[step]]
-            groups[tuple(exact or like)].append(step)
-            doubts[step] = [one for one in candidates if one in self._spelled_out]
+            like = self._of_kind(candidates, kind) or (movable if len(movable) == len(steps) else [])
+            groups[tuple(self._theirs.reading(like, self._ours.reads[step]) or like)].append(step)
+            doubts[step] = self._spelled_out.intersection(candidates)
         for partners, group in groups.items():
             if partners:
                 self._match_group(group, partners, [one for step in group for one in doubts[step]])
 
-    def _movable(self, kind: Kind) -> list[Step]:
-        """A converter may put a shift or a scaling on the other side of a layer."""
-        return [one for one in self._busy if kind in AFFINE and self._kinds[one] == kind]
-
     def _match_group(self, steps: Sequence[Step], like: Sequence[Step], doubts: Sequence[Step]) -> None:
         """`like` are of the kind of our `steps`, and `doubts` are the other ops that those may be parts of."""
-        in_turn = len(steps) == len(like) and self._ours.is_chain(steps) and self._theirs.is_chain(like)
-        if in_turn and not (doubts and self._kinds[like[0]] in AFFINE):
+        if self._in_turn(steps, like) and not (doubts and self._kinds[like[0]] in AFFINE):
             for step, partner in zip(steps, like, strict=True):
                 self._tie(step, [partner])
         elif in_one_place([*like, *doubts]) or (self._segment.sound and in_one_node(steps) and not doubts):
@@ -177,8 +150,7 @@ class _Alignment:
                 self._tie(step, like)
         else:
             for step in steps:
-                if in_one_place(multiples := [one for one in like if self._is_multiple(step, one)]):
-                    self._tie(step, multiples)
+                self._tie_if_certain(step, [one for one in like if self._is_multiple(step, one)], Tie.COMPUTES)
 
     def _is_multiple(self, step: Step, partner: Step) -> bool:
         pairing = self._values.pairing
@@ -213,18 +185,17 @@ class _Alignment:
 
     def _match_idle(self) -> None:
         groups: dict[tuple[Kind, int], list[Step]] = defaultdict(list)
-        for step in (step for step in self._ours.work if step in self._ours.idle):
+        for step in in_order(self._ours.idle):
             groups[self._kinds[step], self._ours.reads[step]].append(step)
         for (kind, reads), steps in groups.items():
-            idle = [x for x in self._theirs.work if x in self._theirs.idle and self._theirs.reads[x] == reads]
-            like = [one for one in idle if self._kinds[one] == kind]
-            for at, step in enumerate(steps):
-                if len(like) == len(steps) and self._ours.is_chain(steps) and self._theirs.is_chain(like):
-                    self.matches.append(Match(step, like[at], Tie.COMPUTES))
-                else:
-                    around = [*self._producers(step), *idle, *self._candidates(step)]
-                    alike = like or [one for one in around if self._kinds[one] == kind]
-                    self._tie_if_certain(step, alike or around, Tie.WEAK)
+            idle = self._theirs.reading(in_order(self._theirs.idle), reads)
+            like = self._of_kind(idle, kind)
+            if self._in_turn(steps, like):
+                self.matches += [Match(*both, Tie.COMPUTES) for both in zip(steps, like, strict=True)]
+                continue
+            for step in steps:
+                around = [*self._producers(step), *idle, *self._candidates(step)]
+                self._tie_if_certain(step, like or self._of_kind(around, kind) or around, Tie.WEAK)
 
     def _producers(self, step: Step) -> list[Step]:
         reads = self._ours.reads[step]
@@ -237,14 +208,16 @@ class _Alignment:
     def _folded(self) -> Iterator[Match]:
         """What is left of theirs lies in our only node. Among several, a shift or a scaling lies in the weights."""
         taken = {partner: step for step, partners in self._found.items() for partner in partners}
+        host, products = self._only_host(), self._of_kind(taken, PRODUCT)
+        for left in (one for one in self._busy if one not in taken and one not in self._theirs.early):
+            around = [one for one in products if self._theirs.leads(one, left) or self._theirs.leads(left, one)]
+            if host is not None:
+                yield Match(host, left, Tie.FOLDS)
+            elif self._kinds[left] in AFFINE and len(around) == 1:
+                yield Match(taken[around[0]], left, Tie.FOLDS)
+
+    def _only_host(self) -> Step | None:
+        """A step of our only node that could hold more than it was matched with."""
         workers = [step for step in self._workers if step not in self._ours.early]
         hosts = [step for step in workers if is_arithmetic(step) or step not in self._found] or workers
-        products = [one for one in self._busy if one in taken and self._kinds[one] == PRODUCT]
-        for left in (one for one in self._busy if one not in taken and one not in self._theirs.early):
-            if in_one_node(hosts):
-                yield Match(hosts[-1], left, Tie.FOLDS)
-            elif self._kinds[left] in AFFINE:
-                earlier = [one for one in products if self._theirs.leads(one, left)]
-                later = [one for one in products if self._theirs.leads(left, one)]
-                if len(around := [*earlier, *later]) == 1:
-                    yield Match(taken[around[0]], left, Tie.FOLDS)
+        return hosts[-1] if in_one_node(hosts) else None

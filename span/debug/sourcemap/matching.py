@@ -53,9 +53,9 @@ def _inserted(segment: Segment, matches: Sequence[Match]) -> Iterator[Step]:
 def _faint_folds(values: Values, found: Sequence[Segment], matches: Sequence[Match]) -> list[Match]:
     """A faint node that nothing else stands for was folded into the layer before it, though no value shows that."""
     taken = {node_of(match.partner.expr) for match in matches}
-    layers = {node_of(step.expr) for step in values.pairing.follower.trace.steps if is_layer(step)}
-    folds = []
-    for segment in (segment for segment in found if segment.sound):
+    layers = {node_of(step.expr) for step in filter(is_layer, values.pairing.follower.trace.steps)}
+
+    def in_segment(segment: Segment) -> Iterator[Match]:
         starts = {values.cuts[start]: start for start in segment.starts if node_of(start.expr) in layers}
         hosts = {one: starts[values.of(one)] for one in segment.producers if values.of(one) in starts}
         for step in (step for step in segment.theirs if len(step.sources) == 1 and step.sources[0] in hosts):
@@ -63,25 +63,31 @@ def _faint_folds(values: Values, found: Sequence[Segment], matches: Sequence[Mat
                 hosts[step] = hosts[step.sources[0]]
             elif node_of(step.expr) not in taken and values.is_faint(step):
                 hosts[step] = hosts[step.sources[0]]
-                folds.append(Match(hosts[step], step, Tie.FOLDS))
-    return folds
+                yield Match(hosts[step], step, Tie.FOLDS)
+
+    return [match for segment in found if segment.sound for match in in_segment(segment)]
 
 
 def _rearrangements(values: Values, segment: Segment, earlier: Sequence[Segment]) -> Iterator[Match]:
     """The original may have its own in an `earlier` segment, if a scaling after them was folded into a layer before."""
-    ours = [step for step in segment.ours if step.moves and not is_work(step)]
-    own = [step for step in segment.theirs if step.moves and not is_work(step)]
-    skipped = [x for one in earlier for x in one.theirs if x.moves and not is_work(x) and not values.is_passed_on_by(x)]
-    for step in ours if len(own) + len(skipped) <= REACH else ():
-        like = [one for one in own if step not in values.held or values.of(one) is values.held[step]] or skipped
-        like = [one for one in like if kind_of(one) == kind_of(step) and _axes(one) == _axes(step)]
-        exact = [one for one in like if one.shape == step.shape]
-        if in_one_place(exact or like):
-            yield from (Match(step, one, Tie.COMPUTES if exact else Tie.WEAK) for one in exact or like)
+    own = _moves(segment.theirs)
+    skipped = [step for one in earlier for step in _moves(one.theirs) if not values.is_passed_on_by(step)]
+    for step in _moves(segment.ours) if len(own) + len(skipped) <= REACH else ():
+        holding = [one for one in own if step not in values.held or values.of(one) is values.held[step]]
+        yield from _alike(step, holding or skipped)
 
 
-def _axes(step: Step) -> list[int]:
-    return sorted(squeezed(step.shape))
+def _moves(steps: Sequence[Step]) -> list[Step]:
+    return [step for step in steps if step.moves and not is_work(step)]
+
+
+def _alike(step: Step, moves: Sequence[Step]) -> list[Match]:
+    """The moves that give the step's shape or, in another layout, its axes."""
+    axes = sorted(squeezed(step.shape))
+    like = [one for one in moves if kind_of(one) == kind_of(step) and sorted(squeezed(one.shape)) == axes]
+    exact = [one for one in like if one.shape == step.shape]
+    partners, tie = (exact, Tie.COMPUTES) if exact else (like, Tie.WEAK)
+    return [Match(step, one, tie) for one in partners] if in_one_place(partners) else []
 
 
 class _Constants:

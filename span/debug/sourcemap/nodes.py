@@ -1,10 +1,10 @@
 """From matches between steps, in any number of runs, to the sources of each converted node."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from span.analysis.nodes import is_result
 from span.debug.sourcemap.alignment import Match, Tie
 from span.debug.sourcemap.matching import Matching
 from span.debug.sourcemap.values import Values
@@ -19,6 +19,8 @@ from span.ops.quantized.arithmetic import requantize
 # The original's nodes for each converted one, the principal one first.
 Sources: TypeAlias = dict[Origin, tuple[Origin, ...]]
 
+_PLUMBING = CONVERSIONS | {requantize.name, "after", "check"}
+
 
 class Graph:
     """A module's nodes that compute or move something, operands first. `bodies` are those in a branch or a loop."""
@@ -27,28 +29,33 @@ class Graph:
         self.exprs: dict[Origin, list[Expr]] = defaultdict(list)
         self.users: dict[Origin, dict[Origin, None]] = defaultdict(dict)
         self.operands: dict[Origin, dict[Origin, None]] = defaultdict(dict)
-        self.arithmetic: set[Origin] = set()
-        varying: set[Expr] = set()
         for expr in mod.exprs():
-            reads_sizes = isinstance(expr, Call) and expr.op.shape_value is not None
-            if isinstance(expr, Var) or not (reads_sizes or varying.isdisjoint(expr.operands)):
-                varying.add(expr)
-            if isinstance(expr, Call | Control) and (node := _node(expr)):
-                self.exprs[node].append(expr)
-                if expr in varying and isinstance(expr, Call) and not expr.op.moves and expr.label not in _PLUMBING:
-                    self.arithmetic.add(node)
             if expr.operands and (node := _node(expr)):
-                for operand in filter(None, map(_node, expr.operands)):
-                    if operand != node:
-                        self.users[operand][node] = self.operands[node][operand] = None
+                self._add(node, expr)
+        self.arithmetic = set(filter(None, map(_node, _arithmetic_calls(mod))))
         self.bodies = {
             node: self.exprs.keys() & filter(None, map(_node, walk(functions)))
             for node, exprs in self.exprs.items()
             if (functions := [function for expr in exprs if isinstance(expr, Control) for function in expr.functions])
         }
 
+    def _add(self, node: Origin, expr: Expr) -> None:
+        if isinstance(expr, Call | Control):
+            self.exprs[node].append(expr)
+        for operand in filter(None, map(_node, expr.operands)):
+            if operand != node:
+                self.users[operand][node] = self.operands[node][operand] = None
 
-_PLUMBING = CONVERSIONS | {requantize.name, "after", "check"}
+
+def _arithmetic_calls(mod: Module) -> Iterator[Call]:
+    """Those that compute on the inputs' elements, and do more than move or convert them."""
+    varying: set[Expr] = set()
+    for expr in mod.exprs():
+        reads_sizes = isinstance(expr, Call) and expr.op.shape_value is not None
+        if isinstance(expr, Var) or not (reads_sizes or varying.isdisjoint(expr.operands)):
+            varying.add(expr)
+            if isinstance(expr, Call) and not expr.op.moves and expr.label not in _PLUMBING:
+                yield expr
 
 
 class Evidence:
@@ -79,7 +86,7 @@ class Evidence:
                 self._inserted[node] = self._inserted.get(node, True) and step in matching.inserted
                 if _finishes(matching.values, step):
                     self._finishing.add(node)
-        self._add_values(matching)
+        self._add_values(matching.values)
 
     def sources(self) -> Sources:
         """Of the nodes that compute something of the original."""
@@ -126,18 +133,21 @@ class Evidence:
             ranks = (self._weak if tie is Tie.WEAK else self._ranks)[node]
             ranks[source] = min(rank := _rank(partner, tie), ranks.get(source, rank))
 
-    def _add_values(self, matching: Matching) -> None:
-        values = matching.values
-        results: dict[Step, list[Expr]] = defaultdict(list)
-        for step in (step for step in values.pairing.reference.trace.steps if step.is_comparable):
-            results[values.of(step)] += [expr for expr in step.yields if expr.operands and is_result(expr)]
+    def _add_values(self, values: Values) -> None:
+        results: dict[Step, list[Span]] = defaultdict(list)
+        for step in values.pairing.reference.trace.steps:
+            results[values.of(step)] += _results(step)
         for step, value in values.held.items():
-            for span in (expr.span for expr in step.yields if expr.span and is_result(expr) and step.operands):
-                computed = self._ranks.get(span.origins[0], {}) if span.origins else {}
-                for source in filter(None, map(_node, results[value])):
-                    self.survivors.setdefault(source, span)
-                    if source in computed and not values.is_imposed(step):
-                        self.results[span.id] = source
+            for span, theirs in itertools.product(_results(step), results[value]):
+                source = theirs.origins[0]
+                self.survivors.setdefault(source, span)
+                if source in self._ranks.get(span.origins[0], ()) and not values.is_imposed(step):
+                    self.results[span.id] = source
+
+
+def _results(step: Step) -> list[Span]:
+    """The spans of the nodes whose result it is."""
+    return [span for expr in step.yields if (span := expr.span) and span.is_result and span.origins and step.operands]
 
 
 def _node(expr: Expr) -> Origin | None:

@@ -13,7 +13,7 @@ from span.debug.judge.padding import Padding
 from span.debug.measures import norm
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
-from span.debug.pairing.layouts import Probe
+from span.debug.pairing.layouts import Layout, Probe
 from span.debug.pairing.outputs import pair_outputs
 from span.debug.pairing.pairs import Pair
 from span.debug.pairing.reference import REACH, Reference
@@ -126,20 +126,24 @@ class _PersistentPairing(Pairing):
         pair, certain = super()._match(step, value)
         if pair or value.size < _FEWEST_ELEMENTS or not step.is_real or not self.follower.is_noisy(step):
             return pair, certain
+        near = self._near(value)
+        if not near or len(self.follower.region(step, REACH)) <= REACH or not (found := self._nearest(value, near)):
+            return None, False
+        pair = self.measured(step, value, *found)
+        pair.informative = True
+        return pair, True
+
+    def _near(self, value: Array) -> list[Step]:
         reference, wanted = self.reference, norm(value)
         near = [x for x in reference.near(value.size, wanted) if abs(reference.norms[x] - wanted) < _NEAR * wanted]
-        near = [one for one in near if not self.is_paired(one) and reference.is_informative(one)]
-        if not near or len(self.follower.region(step, REACH)) <= REACH:
-            return None, False
-        probe = Probe(value)
+        return [one for one in near if not self.is_paired(one) and reference.is_informative(one)]
+
+    def _nearest(self, value: Array, near: Sequence[Step]) -> tuple[Step, Layout] | None:
+        reference, probe = self.reference, Probe(value)
         tried = [(*probe.best(reference.value(member), 0), member) for one in near for member in reference.members(one)]
         error, layout, partner = min(tried, key=lambda entry: entry[0])
         rivals = (other for other, _, one in tried if reference.root(one) is not reference.root(partner))
-        if error >= _NEAR or any(other <= 2 * error for other in rivals):
-            return None, False
-        pair = self.measured(step, value, partner, layout)
-        pair.informative = True
-        return pair, True
+        return (partner, layout) if error < _NEAR and all(other > 2 * error for other in rivals) else None
 
 
 class _LenientTracer(ExactTracer):
