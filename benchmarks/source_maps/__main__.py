@@ -34,10 +34,14 @@ def original(path):
 
 
 def is_among(place, truth, tool):
-    """The legacy exporter numbers a module's second call, as in `act_1`."""
+    scope, line = place
     if tool in ("legacy-onnxslim", "onnxruntime-transformers"):
-        truth = [*truth, *([re.sub(r"_\d+(?=\.|$)", "", scope), line] for scope, line in truth)]
-    return list(place) in truth
+        # The legacy exporter numbers a module's second call, as in `act_1`.
+        truth = [*truth, *([re.sub(r"_\d+(?=\.|$)", "", other), at] for other, at in truth)]
+    if tool.startswith("keras"):
+        # Below the layer, a scope is TensorFlow's own, as in `dense/Tensordot`.
+        scope, truth = scope.partition("/")[0], [[other.partition("/")[0], at] for other, at in truth]
+    return [scope, line] in truth
 
 
 def measure(case, verbose):
@@ -53,7 +57,7 @@ def measure(case, verbose):
         print(f"  {case.tool}, {case.network}: {error.message.splitlines()[0]}")
         nodes = unmapped = Graph(mod).arithmetic
     for node in nodes:
-        truth = record["places"][node.node]
+        truth = [place for place in record["places"][node.node] if any(place)]
         if not truth:
             counts["Unnamed"] += 1
             continue

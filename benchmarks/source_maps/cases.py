@@ -4,6 +4,7 @@ import json
 import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,9 +81,20 @@ def cases(split, tools, only=None):
         found += [Case(tool, network) for network in names[split] if not only or network in only]
     missing = [case for case in found if not case.record.exists()]
     for process in dict.fromkeys(TOOLS[case.tool].process for case in missing):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(_make, [case for case in missing if TOOLS[case.tool].process == process]))
+        make([case for case in missing if TOOLS[case.tool].process == process])
     return found
+
+
+def make(missing):
+    """In one process, or in a new one after each crash."""
+    while missing := [case for case in missing if not case.record.exists()]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            for case in missing:
+                try:
+                    pool.submit(_make, case).result()
+                except BrokenProcessPool:
+                    case.record.write_text(json.dumps({"failure": "the tool crashed"}))
+                    break
 
 
 def _make(case):

@@ -6,6 +6,7 @@ A place is a module and a line. Each function gives the stripped file, and the p
 import functools
 import json
 import re
+from dataclasses import replace
 
 import span
 from benchmarks.faults import strip_onnx
@@ -20,15 +21,17 @@ def place_of(origin):
     return origin.scope, str(origin.location or "")
 
 
-def places_by_node(path):
-    return {origin.node: place_of(origin) for origin in all_origins(span.load(path, unsupported="opaque"))}
+def places_by_node(path, keeps=lambda frame: True):
+    origins = all_origins(span.load(path, unsupported="opaque"))
+    return {one.node: place_of(replace(one, frames=tuple(filter(keeps, one.frames)))) for one in origins}
 
 
 def _places_of_onnx_nodes(model, plain):
     """Tools keep a tensor's name. So a node holds the `plain` export's nodes between its operands and its result."""
     import onnx
 
-    places, source = places_by_node(plain), onnx.load(plain).graph
+    # The legacy exporter keeps whole stacks, and torch.export only the frames of `forward`.
+    places, source = places_by_node(plain, lambda frame: frame.function == "forward"), onnx.load(plain).graph
     producers = {name: node for node in source.node for name in node.output}
     varying = {value.name for value in source.input}
     for node in source.node:

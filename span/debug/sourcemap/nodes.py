@@ -10,8 +10,10 @@ from span.debug.sourcemap.matching import Matching
 from span.debug.sourcemap.values import Values
 from span.debug.sourcemap.work import is_arithmetic, is_layer, is_work
 from span.debug.tracing.steps import CONVERSIONS, Step
+from span.ir.dtypes import is_float
 from span.ir.expr import Call, Control, Expr, Var
 from span.ir.spans import Origin, Span
+from span.ir.types import TensorType
 from span.ir.visit import walk
 from span.module import Module
 from span.ops.quantized.arithmetic import requantize
@@ -113,13 +115,19 @@ class Evidence:
         return served
 
     def _controls(self, sources: Sources) -> Sources:
-        """A branch or a loop stands for the innermost of the original's that holds the sources of its nodes."""
+        """A branch or a loop stands for the innermost of the original's that holds the sources of its nodes.
+
+        If all of that comes from one line, as an LSTM's loop does, so does the counting of the converted loop.
+        """
+        graph, original = self._graph, self._original
         found: Sources = {}
-        for control, inner in self._graph.bodies.items():
-            computed = {source for node in inner & self._graph.arithmetic for source in sources.get(node, ())}
-            holders = [one for one, theirs in self._original.bodies.items() if computed and computed <= theirs]
-            if holders and self._graph.exprs[control][-1].label == self._original.exprs[holders[0]][-1].label:
-                found[control] = (holders[0],)
+        for control, inner in graph.bodies.items():
+            computed = {source for node in inner & graph.arithmetic for source in sources.get(node, ())}
+            holder = next((one for one, theirs in original.bodies.items() if computed and computed <= theirs), None)
+            if holder and graph.exprs[control][-1].label == original.exprs[holder][-1].label:
+                lines = {node.location for node in original.bodies[holder]}
+                is_one_line = holder.location is not None and lines <= {holder.location, None}
+                found |= dict.fromkeys([control, *(inner if is_one_line else ())], (holder,))
         return found
 
     def _add_matches(self, node: Origin, matches: Sequence[Match]) -> None:
@@ -180,4 +188,4 @@ def _within_bodies(graph: Graph, sources: Sources) -> Sources:
 
 
 def _is_float(expr: Expr) -> bool:
-    return getattr(getattr(expr.type, "dtype", None), "kind", "") in ("f", "V")
+    return isinstance(expr.type, TensorType) and is_float(expr.dtype)

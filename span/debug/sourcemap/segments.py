@@ -76,16 +76,28 @@ class _Cutter:
         def is_start(step: Step) -> bool:
             return values.of(step) in shared and values.is_made_by(step)
 
-        theirs, producers = _walk(roots, lambda step: is_start(step) or step.index < earliest or step.is_input)
+        def stops(step: Step) -> bool:
+            return is_start(step) or step.index < earliest or step.is_input
+
+        def is_shared(step: Step) -> bool:
+            return values.of(step) in self._cut_count and values.is_made_by(step)
+
+        theirs, producers = _walk(roots, stops)
+        if not all(map(is_start, producers)):
+            # The original alone may guard a value against a case that did not arise, such as a fully masked row.
+            theirs, producers = _walk(roots, stops, self._unguarded)
         if not all(map(is_start, producers)) or any(end.is_input for end in ends):
             if sound:
                 return
             # The fault may be a wrong operand.
-            theirs, producers = _walk(
-                roots, lambda step: values.of(step) in self._cut_count and values.is_made_by(step)
-            )
+            theirs, producers = _walk(roots, is_shared)
         self._note_meant(starts, producers)
         yield Segment(ours, [*theirs, *ends], starts, producers, sound)
+
+    def _unguarded(self, step: Step) -> list[Step]:
+        """The sources of a step; of one that passes a value on, only that value."""
+        values = self._values
+        return [one for one in step.sources if not values.is_passed_on_by(step) or values.of(one) is values.of(step)]
 
     def _note_meant(self, starts: Sequence[Step], producers: Sequence[Step]) -> None:
         by_value: dict[Step, list[Step]] = defaultdict(list)
@@ -96,7 +108,11 @@ class _Cutter:
                 self._meant[alike[0]][producer] = None
 
 
-def _walk(roots: Iterable[Step], stops: Callable[[Step], bool]) -> tuple[list[Step], list[Step]]:
+def _walk(
+    roots: Iterable[Step],
+    stops: Callable[[Step], bool],
+    sources_of: Callable[[Step], list[Step]] = lambda step: step.sources,
+) -> tuple[list[Step], list[Step]]:
     """The varying steps from `roots` back to those that stop the walk, and those themselves."""
     inner, edge = [], []
     pending = list(dict.fromkeys(roots))
@@ -106,6 +122,6 @@ def _walk(roots: Iterable[Step], stops: Callable[[Step], bool]) -> tuple[list[St
             edge.append(step)
         else:
             inner.append(step)
-            pending += (fresh := [source for source in dict.fromkeys(step.sources) if source not in seen])
+            pending += (fresh := [source for source in dict.fromkeys(sources_of(step)) if source not in seen])
             seen.update(fresh)
     return in_order(inner), in_order(edge)

@@ -163,6 +163,17 @@ def test_a_guard_that_the_original_lacks_is_not_given_the_next_line():
     assert lines(module(named("a", guarded @ const(W1))), original) == {"softmax": [1], "a": [2]}
 
 
+def test_a_guard_that_only_the_original_has_hides_no_line():
+    x = placeholder(1, 4, 8)
+    key, value, mask = at(1, x @ const(W1)), at(2, x @ const(W2)), const(np.tril(np.ones((4, 4), bool)))
+    original = module(at(3, ops.attention(x, key, value, mask, scale=1.0)))
+    scores = named("masked", ops.where(mask, named("scores", x @ named("key", x @ const(W1)).mT), -np.inf))
+    converted = module(named("mixed", named("softmax", ops.softmax(scores, axis=-1)) @ named("value", x @ const(W2))))
+    assert lines(converted, original) == {"key": [1], "value": [2]} | {
+        name: [3] for name in ("scores", "masked", "softmax", "mixed")
+    }
+
+
 @pytest.mark.parametrize("second", [ops.relu, lambda x: ops.maximum(x, 0.0)])
 def test_a_value_that_is_computed_twice_is_told_by_its_users(second):
     x = placeholder(4, 8)
