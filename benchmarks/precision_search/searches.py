@@ -92,7 +92,8 @@ def _by_local_error(name):
     """The nodes, by the worse SQNR of their weights and of their result, as onnxruntime's debugger measures those."""
     from onnxruntime.quantization import qdq_loss_debug as debugger
 
-    weights = debugger.compute_weight_error(debugger.create_weight_matching(floats(name), tools.int8(name)))
+    matching = debugger.create_weight_matching(floats(name), tools.int8(name))
+    weights = debugger.compute_weight_error(matching, lambda exact, rounded: tools.sqnr(rounded, exact))
     debugger.modify_model_output_intermediate_tensors(tools.int8(name), path := FOLDER / "trial.onnx")
     saved = debugger.collect_activations(str(path), iter(samples(name)[0]))
     results = debugger.compute_activation_error(debugger.create_activation_matching(saved))

@@ -31,7 +31,12 @@ def whole_kernel(call: Call) -> Kernel:
 def run_whole_calls(mod: Module, inputs: Mapping[str, Value], observer: Observer) -> Value:
     """Run a module so that the observer is told of its own expressions, not of what they expand to."""
     with np.errstate(all="ignore"):
-        return Interpreter(mod.main, _WholeCalls(), observer)(arguments_of(mod, inputs))
+        return whole_calls(mod, observer)(arguments_of(mod, inputs))
+
+
+def whole_calls(mod: Module, observer: Observer) -> Interpreter:
+    """What `run_whole_calls` runs, for many samples."""
+    return Interpreter(mod.main, _WholeCalls(), observer)
 
 
 class _WholeCalls:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from span.analysis.nodes import fixed_exprs
 from span.backends.numpy.target import compile_function
-from span.debug.calls import whole_kernel
+from span.debug.calls import isolated, whole_kernel
 from span.debug.ranges import Range
 from span.debug.tracing.steps import aligned
 from span.errors import ExecutionError, SpanError
@@ -75,6 +75,7 @@ class Simulation:
         self._holds = holds
         self._held: dict[Expr, Value] = {}
         self._kernels: dict[Expr, Kernel] = {}
+        self._parts: dict[Expr, Simulation | None] = {}
         self._planned: tuple[Collection[Site], list[_Instruction]] | None = None
 
     def active(self, kept: Collection[Hashable]) -> frozenset[Site]:
@@ -117,6 +118,14 @@ class Simulation:
             raise error.at(expr.span) from error.__cause__
         except (ArithmeticError, LookupError, ValueError) as error:
             raise ExecutionError(f"{expr.label} failed: {error}", expr.span) from error
+
+    def parts(self, expr: Expr) -> "Simulation | None":
+        """A composite spelled out, as a function of its operands."""
+        if expr not in self._parts and isinstance(expr, Call) and expr.op.decomposition is not None:
+            params, call = isolated(expr)
+            body = expr.op.decomposition(*call.args, **call.attrs)
+            self._parts[expr] = None if body is None else Simulation(Function(params, body), holds=False)
+        return self._parts.get(expr)
 
     def _plan(self, active: Container[Site]) -> list[_Instruction]:
         """Backwards from the result, so that nothing is computed that only a replaced value needs."""

@@ -7,13 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from span.boundary.store import Store
-from span.debug.calls import isolated
 from span.debug.effects.cotangents import Secant, pulled_back, spread_back
 from span.debug.effects.gaps import Gap, added, finite, gap, mended, shifted
 from span.debug.effects.simulation import Simulation, Site, operands_of
 from span.errors import ExecutionError
 from span.ir.dtypes import is_float
-from span.ir.expr import Call, Expr, Function, Var
+from span.ir.expr import Expr, Var
 from span.ir.values import Value
 
 # Told of each site as it is applied: what it read, and the value before and after it.
@@ -136,17 +135,9 @@ class Tape:
         )
         if (found := pulled_back(step, cotangent)) is not None:
             return found
-        if (parts := _parts(expr)) is None:
+        if (parts := self._simulation.parts(expr)) is None:
             return spread_back(step, cotangent)
-        inner = Tape(Simulation(parts, holds=False))
+        inner = Tape(parts)
         inner.record(step.exact, step.rounded)
-        positions: dict[Expr, int] = {param: at for at, param in enumerate(parts.params)}
+        positions: dict[Expr, int] = {param: at for at, param in enumerate(parts.function.params)}
         return {positions[part]: its for part, its in inner.backward(cotangent) if part in positions}
-
-
-def _parts(expr: Expr) -> Function | None:
-    if not isinstance(expr, Call) or expr.op.decomposition is None:
-        return None
-    params, call = isolated(expr)
-    body = expr.op.decomposition(*call.args, **call.attrs)
-    return None if body is None else Function(params, body)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from span.analysis.costs import observed_cost
 from span.analysis.nodes import fixed_exprs, node_of
@@ -59,11 +59,7 @@ class CheckedSearch:
     def _rounds(self) -> None:
         """Hazards are no matter of degree, and so are looked for in every sample."""
         search = self.search
-        for sample in range(len(self._examiner)):
-            self._show(f"looking for overflows, sample {sample + 1} of {len(self._examiner)}")
-            for node, reason in self._coarsening.hazards(self._examiner.inputs(sample)).items():
-                self.hazards[node] = max(self.hazards.get(node, reason), reason, key=lambda one: one.weight)
-        self._examiner.runs += len(self._examiner) * self._coarsening.has_hazards
+        self.hazards = self._coarsening.hazards(self._surveyed())
         if self.hazards:
             # Only for the trade, which starts with nothing kept.
             search.trial(())
@@ -75,6 +71,12 @@ class CheckedSearch:
             if not self.trial.passes or not left or (overall.meets and (self.unseen is None or self.unseen.meets)):
                 return
             self._widen(overall)
+
+    def _surveyed(self) -> Iterator[Mapping[str, Value]]:
+        for sample in range(len(self._examiner)):
+            self._show(f"looking for overflows, sample {sample + 1} of {len(self._examiner)}")
+            self._examiner.runs += 1
+            yield self._examiner.inputs(sample)
 
     def _check(self) -> Quality:
         self._show(f"checking the choice on all {len(self._examiner)} samples")

@@ -181,8 +181,8 @@ def _verdict(coarsening: Coarsening, checked: CheckedSearch, required: str) -> t
         so_far = "meets" if trial.quality.meets else "does not yet meet"
         return "inconclusive", f"the search was stopped; {model} {so_far} {required} {kept}, on the samples searched on"
     if not coarsening.simulation.active(trial.kept):
-        reason = f"with any node {coarse}" if trial.quality.meets else "even by the float32 model itself"
-        return "mismatch", f"{required} cannot be met {reason}"
+        reason = f"no node was found that can be {coarse}" if trial.quality.meets else "float32 itself does not meet it"
+        return "mismatch", f"{required} cannot be met: {reason}"
     if not all(quality is None or quality.meets for quality in (checked.overall, checked.unseen)):
         return (
             "mismatch",

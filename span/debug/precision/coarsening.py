@@ -1,7 +1,7 @@
 """What the search needs to know of a way to make a model coarser."""
 
 import abc
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from span.debug.effects.simulation import Simulation
@@ -24,12 +24,11 @@ class Coarsening(abc.ABC):
     simulation: Simulation
     precision: str
     twin: Module | None = None
-    has_hazards = False
     notes: Sequence[str] = ()
     doubts: Sequence[str] = ()
 
-    def hazards(self, inputs: Mapping[str, Value]) -> dict[Hashable, Reason]:
-        """The nodes that this sample shows to be unsafe, whatever the outputs of a run here are."""
+    def hazards(self, samples: Iterable[Mapping[str, Value]]) -> dict[Hashable, Reason]:
+        """The nodes that the samples show to be unsafe, whatever the outputs of a run here are."""
         return {}
 
     @abc.abstractmethod

@@ -7,14 +7,15 @@ a hazard, and its node is kept.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Container, Hashable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from span.analysis.nodes import node_of
 from span.backends.numpy.target import compile_function
-from span.debug.calls import run_whole_calls
+from span.backends.timing import arguments_of
+from span.debug.calls import whole_calls
 from span.debug.effects.gaps import gap, inner
 from span.debug.effects.simulation import Cause, Nodes, Simulation, Site, alone, operands_of
 from span.debug.measures import ordinary
@@ -47,7 +48,6 @@ class Halves(Coarsening):
         self._calls = {call for function in mod.functions.values() for call in narrowable(function, dtype)}
         if not self._calls:
             raise UsageError(f"the model does no arithmetic in float32, so there is nothing to turn into {dtype.name}")
-        self.has_hazards = self._largest < float(np.finfo(FLOAT32).max) / _HEADROOM
         self._unsafe: set[Hashable] = set()
         self._weight_peaks: dict[Expr, float] = {}
         self._plain = Simulation(mod.main, holds=False)
@@ -58,21 +58,23 @@ class Halves(Coarsening):
         # The name tells the ONNX exporter that the types are meant, though onnxruntime's CPU kernels may lack them.
         return mod.replace(main=Function(mod.main.params, mod.main.body, mod.main.span, name="mixed_precision"))
 
-    def hazards(self, inputs: Mapping[str, Value]) -> dict[Hashable, Reason]:
+    def hazards(self, samples: Iterable[Mapping[str, Value]]) -> dict[Hashable, Reason]:
         found: dict[Hashable, Reason] = {}
         peaks: dict[Expr, float] = {}
 
         def observe(expr: Expr, operands: Sequence[Value], value: Value, seconds: float) -> None:
-            peaks.pop(expr, None)
             if isinstance(expr, Call) and expr in self._calls:
                 peaks[expr] = self._peak(value)
                 read = [self._peak_of(*both, peaks) for both in zip(expr.args, operands, strict=True)]
-                reason = self._hazard(expr, operands, read, value, peaks[expr])
-                if reason and reason.weight > found.get(node_of(expr), reason._replace(weight=0)).weight:
+                reason, known = self._hazard(expr, operands, read, value, peaks[expr]), found.get(node_of(expr))
+                if reason and (known is None or reason.weight > known.weight):
                     found[node_of(expr)] = reason
 
-        if self.has_hazards:
-            run_whole_calls(self.source, inputs, observe)
+        # bfloat16 has the range of float32.
+        if self._largest < float(np.finfo(FLOAT32).max) / _HEADROOM:
+            run = whole_calls(self.source, observe)
+            for inputs in samples:
+                run(arguments_of(self.source, inputs))
         self._unsafe.update(found)
         return found
 

@@ -14,6 +14,7 @@ from span.support.quoting import printable
 from span.support.rendering import Block, Report, Table, Verdict
 
 _MOST_GROUPS = 12
+_MOST_GROUPS_IN_VAIN = 3
 _MOST_POINTS = 8
 _MOST_OP_TYPES = 4
 
@@ -100,7 +101,8 @@ class Choice(Report):
         yield Verdict(f"{self.status}: {self.summary}", self.ok)
         if self.groups:
             yield ""
-            yield from self._kept_lines(len(self.groups) if everything else _MOST_GROUPS)
+            most = _MOST_GROUPS if self.status != "mismatch" else _MOST_GROUPS_IN_VAIN
+            yield from self._kept_lines(len(self.groups) if everything else most)
         yield from ("", self._outputs())
         if len(self.tradeoff) > 1:
             yield from (

@@ -92,10 +92,10 @@ def test_a_choice_that_fails_on_other_samples_is_searched_for_again():
     assert choice.ok and kept(choice) == ["up", "down"] and choice.searched > 6 > choice.held_out > 0
 
 
-@pytest.mark.parametrize(("require", "words"), [("sqnr_db>=200", "with any node in float16"), ("cosine>=2", "even by")])
+@pytest.mark.parametrize(("require", "words"), [("sqnr_db>=200", "no node was found"), ("cosine>=2", "float32 itself")])
 def test_a_requirement_that_cannot_be_met_is_said_to_be(require, words):
     choice = span.choose_precision(cancelling(), dtype="float16", data=DATA, require=[require])
-    assert choice.status == "mismatch" and f"{require} cannot be met {words}" in choice.summary
+    assert choice.status == "mismatch" and f"{require} cannot be met: {words}" in choice.summary
 
 
 def test_one_sample_leaves_nothing_to_check_on():
