@@ -71,7 +71,7 @@ def profile(
     rows = _rows(mod, feeds, timed, fastest)
     spread = deviation(totals) if timings.spread is None else timings.spread
     return Profile(
-        rows, totals[fastest], timings.runner, timed[fastest], timings.notes, memory_peak(mod, feeds), spread
+        rows, totals[fastest], timings.runner, timed[fastest], timings.notes, memory_peak(mod, feeds), spread, mod
     )
 
 

@@ -14,6 +14,7 @@ from span.debug.profile.timing import Timed
 from span.errors import UsageError
 from span.ir.expr import Expr
 from span.ir.spans import Span
+from span.module import Module
 from span.support.quoting import printable
 from span.support.rendering import Block, Report, Table
 
@@ -54,7 +55,7 @@ class ProfileRow:
 class Profile(Report):
     """`rows` are the source nodes, the slowest first. `seconds` is the time of all kernels in one run.
 
-    `spread` is its standard deviation from run to run, where that is known.
+    `spread` is its standard deviation from run to run, where that is known. `mod` is the module that the rows are of.
     """
 
     rows: list[ProfileRow]
@@ -64,6 +65,7 @@ class Profile(Report):
     notes: Sequence[str] = ()
     memory: MemoryPeak | None = None
     spread: float | None = None
+    mod: Module | None = field(default=None, repr=False, compare=False)
 
     @property
     def attributed(self) -> float:
