@@ -1,25 +1,30 @@
-"""The tree by which a graph folds: modules, then source nodes, then their expressions."""
+"""The tree by which a graph folds: modules, source nodes, the functions of branches and loops, and expressions."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple, TypeAlias
 
 from span.analysis.nodes import node_of
-from span.ir.expr import Expr, TupleGetItem, Var
+from span.explorer.dataflow import Dataflow, titled_functions
+from span.explorer.names import Place, own_label, places, shared_start, told_apart
+from span.explorer.ordering import acyclic_groups
+from span.ir.expr import Call, Constant, Control, Expr, Function, Var
+from span.ir.spans import Origin
 
 # The page lays out one group at a time, so this bounds its work whatever the size of the model.
 MOST_CHILDREN = 250
 
+Kind: TypeAlias = Literal["module", "prefix", "node", "control", "function", "result", "range", "expr"]
+
 
 @dataclass(eq=False)
 class Item:
-    """`caption` is a node's op type. A "range" stands for a stretch of its parent's many children."""
+    """`caption` is a node's op type. A "prefix" is how names start, and a "range" a stretch of many siblings."""
 
-    kind: Literal["module", "node", "range", "expr"]
+    kind: Kind
     label: str
     caption: str = ""
     scope: str = ""
@@ -27,77 +32,147 @@ class Item:
     children: list[Item] = field(default_factory=list)
 
 
-def outline(exprs: Sequence[Expr]) -> list[tuple[Item, int]]:
-    """Each item with the position of its parent, parents first. Children are in the order of `exprs`."""
-    grouping = _Grouping()
-    for expr in exprs:
-        grouping.add(expr)
-    listed = [(grouping.root, -1)]
+class _Level(NamedTuple):
+    """One step on the way down to an expression. Siblings with the same `key` share an item."""
+
+    key: Hashable
+    kind: Kind
+    label: str
+    caption: str = ""
+    scope: str = ""
+
+
+def outline(flow: Dataflow) -> list[tuple[Item, int]]:
+    """Each item with the position of its parent, parents first. No edge leads from an item to an earlier sibling."""
+    main, *inner = flow.bodies
+    root = Item("module", "")
+    holders = {main: root} | {function: Item("function", "") for function in inner}
+    for function, holder in holders.items():
+        holder.children = _Body(flow, function, holders).items(flow.bodies[function], 0)
+    listed = [(root, -1)]
     for position, (item, _) in enumerate(listed):
-        listed += [(_joined(child), position) for child in _in_ranges(item.children)]
+        children = [_joined(child) for child in item.children if child.expr or child.children]
+        for child, label in zip(children, told_apart(list(map(_label, children))), strict=True):
+            child.label = label
+        listed += [(child, position) for child in _in_ranges(children)]
     return listed
 
 
-class _Grouping:
-    """A module that is called again on what came of its own result gets a second group, or it would draw a cycle."""
+class _Body:
+    """The items of one function. Those of the functions inside it go into their `holders`."""
 
-    def __init__(self) -> None:
-        self.root = Item("module", "")
-        self._groups: dict[tuple[Item, Hashable], Item] = {}
-        self._paths: dict[Expr, list[Item]] = {}
-        # Sets of modules, a bit each: an item's own, and those of its siblings that it depends on.
-        self._bit: dict[Item, int] = {}
-        self._upstream: dict[Item, int] = defaultdict(int)
+    def __init__(self, flow: Dataflow, function: Function, holders: dict[Function, Item]) -> None:
+        self._flow, self._holders = flow, holders
+        exprs = flow.bodies[function]
+        self._predecessors = {expr: flow.predecessors(expr) for expr in exprs}
+        # What a loop's own node computes in its body needs no second box with that name.
+        owner = _origin(flow.owners[function]) if function in flow.owners else None
+        origins = {expr: origin for expr in exprs if (origin := _origin(expr)) and origin != owner}
+        hosts = _hosts(exprs, self._predecessors)
+        guests = {expr: origins.pop(expr) for expr in hosts if expr in origins and hosts[expr] in origins}
+        self._levels = self._by_names(origins)
+        for expr, origin in guests.items():
+            own = [] if origin == origins[hosts[expr]] else _levels(expr, Place((), own_label(origin)), 0)
+            self._levels[expr] = [*self._levels[hosts[expr]], *own]
 
-    def add(self, expr: Expr) -> None:
-        path = self._paths[expr] = [self.root]
-        for key, blank in _steps(expr):
-            depth, parent = len(path), path[-1]
-            sources = (self._paths.get(operand, []) for operand in expr.operands)
-            item = self._groups.get((parent, key))
-            siblings = {other[depth] for other in sources if other[depth:] and other[depth - 1] is parent}
-            if item is None or any(self._upstream[other] & self._bit.get(item, 0) for other in siblings - {item}):
-                item = self._groups[parent, key] = blank
-                parent.children.append(item)
-                if item.kind == "module":
-                    self._bit[item] = 1 << len(self._bit)
-            for other in siblings - {item}:
-                self._upstream[item] |= self._upstream[other] | self._bit.get(other, 0)
-            path.append(item)
+    def _by_names(self, origins: Mapping[Expr, Origin]) -> dict[Expr, list[_Level]]:
+        edges = [
+            (origins[source], origin)
+            for expr, origin in origins.items()
+            for source in self._predecessors[expr]
+            if source in origins and origins[source] != origin
+        ]
+        placed = places({origin: expr.span.scope for expr, origin in origins.items() if expr.span}, edges)
+        shared = len(shared_start(place.modules for place in placed.values()))
+        return {expr: _levels(expr, placed[origin], shared) for expr, origin in origins.items()}
+
+    def items(self, exprs: Sequence[Expr], depth: int) -> list[Item]:
+        if len(exprs) == 1:
+            return [self._item(exprs, depth)]
+        keys = {expr: level.key if (level := self._level(expr, depth)) else expr for expr in exprs}
+        return [self._item(group, depth) for group in acyclic_groups(keys, self._predecessors)]
+
+    def _level(self, expr: Expr, depth: int) -> _Level | None:
+        levels = self._levels.get(expr, ())
+        return levels[depth] if depth < len(levels) else None
+
+    def _item(self, exprs: Sequence[Expr], depth: int) -> Item:
+        level = self._level(exprs[0], depth)
+        if level is None:
+            return self._control(exprs[0]) if isinstance(exprs[0], Control) else self._leaf(exprs[0])
+        item = Item(level.kind, level.label, level.caption, level.scope, children=self.items(exprs, depth + 1))
+        if item.kind == "node" and [child.kind for child in item.children].count("control") == 1:
+            item.kind = "control"
+            item.children = [
+                x for child in item.children for x in (child.children if child.kind == "control" else [child])
+            ]
+        return item
+
+    def _leaf(self, expr: Expr) -> Item:
+        if isinstance(expr, Var):
+            return Item("expr", expr.name, self._flow.roles[expr], expr=expr)
+        return Item("expr", expr.label, expr=expr)
+
+    def _control(self, control: Control) -> Item:
+        if self._flow.owners.get(control.functions[0]) is not control:
+            return self._leaf(control)
+        functions = {function: title for title, function in titled_functions(control)}
+        for function, title in functions.items():
+            self._holders[function].label = title
+        carried = map(self._leaf, self._flow.carried.get(control, ()))
+        result = Item("result", "result", control.label, expr=control)
+        return Item("control", control.label, children=[*carried, *map(self._holders.__getitem__, functions), result])
 
 
-def _steps(expr: Expr) -> Iterator[tuple[Hashable, Item]]:
-    """The way down to an expression: a key for each level, and the item to make if there is none yet."""
-    if isinstance(expr, Var):
-        yield expr, Item("expr", expr.name, "input", expr=expr)
-        return
-    if expr.span is not None and expr.span.origins:
-        names = list(filter(None, re.split(r"[./]", expr.span.scope)))
-        for depth, name in enumerate(names, 1):
-            yield name, Item("module", name, scope=".".join(names[:depth]))
-        origin, *others = expr.span.origins
-        fused = any(not other.recovered for other in others)
-        caption = f"{expr.label}, fused" if fused else origin.op_type
-        yield node_of(expr), Item("node", _short_name(origin.node, expr.span.scope), caption)
-    label = f"result {expr.index}" if isinstance(expr, TupleGetItem) else expr.label
-    yield expr, Item("expr", label, label, expr=expr)
+def _hosts(exprs: Sequence[Expr], predecessors: Mapping[Expr, Sequence[Expr]]) -> dict[Expr, Expr]:
+    """What only prepares a weight, such as by dequantising it, is drawn inside the one layer that it is for."""
+    fixed: set[Expr] = set()
+    for expr in exprs:
+        sources = predecessors[expr]
+        if isinstance(expr, Call) and sources and all(isinstance(x, Constant) or x in fixed for x in sources):
+            fixed.add(expr)
+    served: dict[Expr, set[Expr]] = defaultdict(set)
+    hosts = {}
+    for expr in reversed(exprs):
+        if expr in fixed and len(set(map(node_of, served[expr]))) == 1:
+            hosts[expr] = min(served[expr], key=lambda host: host.serial)
+        for source in filter(fixed.__contains__, predecessors[expr]):
+            served[source].add(hosts.get(expr, expr))
+    return hosts
 
 
-def _short_name(node: str, scope: str) -> str:
-    """A node's name without what its place in the tree, or its caption, already says."""
-    if script := re.match(r"C\.graph: \w+::(\w+),", node):
-        return script[1]
-    name = re.sub(r"^location: \d+, output_name: ([^;]*).*", r"\1", node, flags=re.DOTALL)
-    return (name.rpartition("/")[2] if scope else name) or node
+def _origin(expr: Expr) -> Origin | None:
+    return expr.span.origins[0] if expr.span and expr.span.origins and not isinstance(expr, Var) else None
+
+
+def _levels(expr: Expr, place: Place, shared: int) -> list[_Level]:
+    """The first `shared` modules hold the whole function, and so tell nothing apart."""
+    assert expr.span is not None
+    origin, *others = expr.span.origins
+    caption = f"{expr.label}, fused" if any(not other.recovered for other in others) else origin.op_type
+    modules = [
+        _Level(name, "prefix", name)
+        if place.words
+        else _Level(name, "module", name, "", ".".join(place.modules[:depth]))
+        for depth, name in enumerate(place.modules, 1)
+    ]
+    return [*modules[shared:], _Level(origin, "node", place.label, caption)]
 
 
 def _joined(item: Item) -> Item:
     """A group of one is that one, under the most telling name: the module's, else the node's."""
-    while len(item.children) == 1:
+    while len(item.children) == 1 and item.kind not in ("function", "control"):
         [only] = item.children
-        label = f"{item.label}.{only.label}" if only.kind == "module" else item.label
+        label = f"{item.label}_{only.label}" if item.kind == "prefix" else item.label
+        label += f".{only.label}" if only.kind == "module" else ""
         item = Item(only.kind, label, item.caption or only.caption, only.scope or item.scope, only.expr, only.children)
     return item
+
+
+def _label(item: Item) -> str:
+    """A number alone says little, so an entry of a list of modules goes by `layers.3`."""
+    own, whole = item.label.split("."), item.scope.split(".")
+    return ".".join(whole[-len(own) - 1 :]) if own[0].isdigit() and whole[-len(own) :] == own else item.label
 
 
 def _in_ranges(items: list[Item]) -> list[Item]:

@@ -1,17 +1,10 @@
+"""What every use of the page relies on. `test_navigation.py` has the rest."""
+
 import pytest
 
 import span
-from tests.support.browser import chromium, chromium_path
-from tests.support.explored_model import HOSTILE, explored_model
-
-pytest.importorskip("playwright")
-pytestmark = pytest.mark.skipif(chromium_path() is None, reason="needs chromium on PATH, or named by CHROMIUM")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
+from tests.support.explored_model import HOSTILE, branching_model, chain_model, explored_model, residual_model
+from tests.support.explorer_page import box, boxes, edges, facts, is_legible, lit_lines, lit_ops, search, texts, unfold
 
 
 @pytest.fixture
@@ -19,169 +12,102 @@ def mod(tmp_path):
     return explored_model(tmp_path)
 
 
-@pytest.fixture
-def explore(browser, tmp_path):
-    """Opens a module's page. The test then fails on any error in the console, dialog or request."""
-    page, complaints = browser.new_page(viewport={"width": 1400, "height": 900}), []
-    page.set_default_timeout(20_000)
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
-    page.on("dialog", complaints.append)
-    page.on("request", lambda request: request.is_navigation_request() or complaints.append(request.url))
-
-    def opened(mod, **options):
-        span.explore(mod, tmp_path / "page.html", **{"source_root": tmp_path, **options})
-        page.goto((tmp_path / "page.html").as_uri())
-        page.wait_for_selector("body[data-ready]")
-        return page
-
-    yield opened
-    page.close()
-    assert complaints == []
-
-
-def lit_ops(page, pane="#ir-0"):
-    return page.locator(f"{pane} .lit .w-op").all_text_contents()
-
-
-def lit_lines(page):
-    return page.locator("#source .lit .number").all_text_contents()
-
-
-def boxes(page, kind=""):
-    return [box.get_attribute("aria-label") for box in page.locator(f"#graph .box{kind}").all()]
-
-
-def search(page, query):
-    page.fill("#search", query)
-    page.press("#search", "Enter")
-
-
-def test_a_source_line_lights_its_ir_and_its_boxes(explore, mod):
+def test_a_source_line_an_ir_line_and_a_box_light_each_other(explore, mod):
     page = explore(mod)
+    page.click("#show-ir-pane")
     page.locator("#source .row", has_text="norm(dense(x))").click()
     assert lit_ops(page) == ["linear", "multiply"]
     assert boxes(page, ".lit") == ["dense", "norm"]
-    assert page.locator("#tree .lit").all_text_contents() == ["dense  Linear", "norm  Scale"]
-
-
-def test_an_ir_line_or_a_box_lights_its_source(explore, mod):
-    page = explore(mod)
+    assert texts(page, "#tree .lit") == ["dense  Linear", "norm  Scale"]
     page.locator("#ir-0 .row", has_text="tanh(").click(position={"x": 40, "y": 8})
     assert (lit_lines(page), boxes(page, ".lit")) == (["2", "7"], ["tanh"])
-    page.locator("#graph .box[aria-label=dense]").click()
-    assert (lit_lines(page), lit_ops(page)) == (["2", "6"], ["linear"])
-    details = page.inner_text("#details")
-    for fact in (
-        "Tensor[(2, 16), float32]",
-        "model.py:6 in forward",
-        "dense.weight",
-        f"{mod.params['dense.weight'].std():.3g}",
-    ):
-        assert fact in details
+    page.locator("#tree .row", has_text="dense").click()
+    box(page, "norm").click()
+    assert (lit_lines(page), lit_ops(page)) == (["2", "6"], ["multiply"])
 
 
-def test_search_finds_what_the_module_does(explore, mod, tmp_path):
-    page = explore(mod)
-    for query in [
-        "encoder",
-        "encoder/act",
-        "enc",
-        "sum",
-        "total_PART_0",
-        "model.py:7",
-        f"{tmp_path}/model.py:3",
-        "del.py:7",
-        HOSTILE,
-    ]:
-        search(page, query)
-        assert lit_ops(page) == [expr.op.name for expr in mod.find(query) if isinstance(expr, span.Call)], query
+def test_an_edge_reaches_the_op_that_uses_it_and_the_details_name_both_ends(explore, tmp_path):
+    page = explore(residual_model(tmp_path))
+    assert {("x", "blocks.0"), ("blocks.0", "blocks.1")} < edges(page)
+    unfold(page, "blocks.0", "blocks.1")
+    block = {("conv", "relu_0"), ("relu_0", "add_0"), ("conv", "relu_1"), ("relu_1", "add_1")}
+    residual = {("x", "conv"), ("x", "add_0"), ("add_0", "conv"), ("add_0", "add_1")}
+    assert edges(page) == block | residual | {("add_1", "probabilities"), ("probabilities", "output")}
+    search(page, "add_0")
+    assert texts(page, "#details .operands .label") == ["x", "relu_0"]
+    assert texts(page, "#details .consumers .label") == ["conv", "add_1"]
+    page.locator("#details .consumers a").first.click()
+    assert boxes(page, ".lit") == ["conv"] and facts(page)["module"] == "blocks.1.conv"
 
 
-def test_a_module_unfolds_and_folds(explore, mod):
-    page = explore(mod)
-    assert boxes(page) == ["x", "encoder", "head", "tail.sum"]
-    page.locator("#graph .box[aria-label=encoder]").dblclick()
-    assert boxes(page) == ["x", "encoder", "dense", "norm", "act", "head", "tail.sum"]
-    page.locator("#tree .twisty").first.click()
-    assert boxes(page) == ["x", "encoder", "head", "tail.sum"]
+def test_branches_and_loops_unfold_and_search_steps_through_its_results(explore, tmp_path):
+    page = explore(branching_model(tmp_path))
+    assert texts(page, "#details .outputs .label") == ["output", "stateN"]
+    assert sorted(boxes(page)) == sorted(["x", "state", "wide", "turns", "If_0", "Loop_1", "output", "stateN"])
+    search(page, "STFT")
+    assert texts(page, "#results .label") == ["stft", "stft", "Abs", "Sqrt", "Abs", "Sqrt"]
+    assert {("x", "stft"), ("stft", "decoder"), ("decoder", "result"), ("else", "result")} < edges(page)
+    page.press("#search", "Enter")
+    assert page.text_content("#results-title") == "2 of 6 results" and texts(page, "#details nav a") == ["If_0", "else"]
+    search(page, "add_6")
+    assert boxes(page, ".lit") == ["add_6"] and is_legible(box(page, "add_6"))
+    search(page, "mixed")
+    # The loop's body reads an outer value, and its result goes back round.
+    [carried] = [source for source, target in edges(page) if target == "squared"]
+    assert {("x", "mixed"), ("squared", "mixed"), ("mixed", carried)} < edges(page)
 
 
-def test_it_can_be_used_by_keyboard_and_the_address_keeps_the_selection(explore, mod):
-    page = explore(mod)
-    page.focus("#tree")
-    for key in ["ArrowDown", "ArrowDown", "ArrowRight", "ArrowDown"]:
-        page.keyboard.press(key)
-    assert lit_ops(page) == ["linear"]
-    page.reload()
-    assert lit_ops(page) == ["linear"]
-    page.keyboard.press("/")
-    page.keyboard.type("act\n")
-    assert lit_ops(page) == ["exp", "tanh"] and "#find=act" in page.url
-    page.keyboard.press("Escape")
-    assert lit_ops(page) == []
-
-
-def test_light_and_dark(explore, mod):
-    page = explore(mod)
-    backgrounds = []
-    for _ in range(2):
-        backgrounds.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        page.click("#theme")
-    assert backgrounds == ["rgb(255, 255, 255)", "rgb(20, 23, 28)"]
-
-
-def test_overlays_colour_every_pane(explore, mod, tmp_path):
+def test_every_overlay_opens_on_its_worst_finding_and_colours_every_pane(explore, mod, tmp_path):
+    profile = span.profile(mod)
     reports = [
         span.compare(mod, explored_model(tmp_path, gain=1.5)),
-        span.profile(mod),
+        profile,
         span.check_numerics(mod, dtype="float16"),
         span.partition_for_tensorrt(mod),
     ]
     page = explore(mod, overlays=reports)
-    assert lit_ops(page) == ["linear"] and "first divergence" in page.text_content("#plot")
-    for overlay, tone, op in [
-        ("Error", "bad", "linear"),
-        ("Time", "heat", "linear"),
-        ("Numerics", "bad", "multiply"),
-        ("TensorRT", "good", "linear"),
+    assert lit_ops(page) == ["linear"] and "first divergence" in page.text_content("#plots")
+    assert page.text_content("#details .verdict h3") == "Error: at fault"
+    for overlay, tone, first in [
+        ("Time", "heat", profile.rows[0].span),
+        ("Numerics", "bad", reports[2].first.span),
+        ("Memory", "heat", profile.memory.tensors[0].span),
     ]:
         page.select_option("#overlay", label=overlay)
-        assert op in page.locator(f"#ir-0 [data-tone={tone}] .w-op").all_text_contents(), overlay
-        assert all(page.locator(f"{pane} [data-tone={tone}]").count() for pane in ("#tree", "#source", "#graph")), (
-            overlay
-        )
+        assert page.get_attribute("#findings .lit", "data-index") == "0"
+        assert facts(page, ".source-node")["name"] == first.node.node
+        assert is_legible(page.locator("#graph-0 .box.lit").first)
+        assert all(page.locator(f"{x} [data-tone={tone}]").count() for x in ("#tree", "#source", "#graph", "#ir-0"))
     page.select_option("#overlay", label="None")
-    assert page.locator("[data-tone]").count() == 0
+    assert page.locator("[data-tone]").count() == 0 and boxes(page, ".lit") and page.is_hidden("#findings")
 
 
-def test_before_and_after_are_linked_by_origins(explore, mod):
-    page = explore(span.optimize(mod), before=mod)
-    page.locator("#ir-0 .row", has_text="linear(").click(position={"x": 40, "y": 8})
-    assert lit_ops(page, "#ir-1") == ["linear", "multiply"]
-    assert all(node in page.inner_text("#details") for node in ("encoder.dense/linear", "encoder.norm/scale"))
-    page.locator("#ir-1 .row", has_text="encoder.norm/scale").click(position={"x": 40, "y": 8})
+def test_back_returns_to_the_last_selection_and_a_mistyped_address_is_told(explore, visit, mod, tmp_path):
+    page = explore(mod)
+    search(page, "dense")
+    search(page, "act")
+    page.go_back()
     assert lit_ops(page) == ["linear"]
+    page.go_forward()
+    page.reload()
+    assert lit_ops(page) == ["exp", "tanh"]
+    for address in ["expr=length", "group=-1", "expr=99999", "finding=3", "line=%", "overlay=Tme", "fnd=act", "node=x"]:
+        visit(tmp_path / "page.html", f"#{address}")
+        assert "Nothing in this page" in page.text_content("#status") and lit_ops(page) == [], address
+    visit(tmp_path / "page.html", "#find=encoder.norm&view=7")
+    assert lit_ops(page) == ["multiply"] and page.text_content("#status") == ""
 
 
 def test_a_hostile_name_stays_text(explore, mod):
     page = explore(mod, title=HOSTILE)
-    search(page, "head")
-    assert all(HOSTILE in page.text_content(pane) for pane in ("#title", "#source", "#ir-0", "#details", "#tree"))
+    search(page, "<b>bold")
+    assert all(HOSTILE in page.text_content(x) for x in ("#title", "#source", "#ir-0", "#details", "#tree", "#results"))
     assert page.locator("b, img").count() == 0
 
 
-def test_without_source_the_models_nodes_take_its_place(explore, mod):
-    page = explore(mod, source_root=None)
-    page.locator("#source .row", has_text="encoder.act/squash").click(position={"x": 80, "y": 8})
-    assert lit_ops(page) == ["exp", "tanh"]
-
-
-def test_a_long_graph_is_drawn_in_part_and_its_end_is_found(explore):
-    value = span.set_span(span.var("x", (2,)), "x")
-    for index in range(5000):
-        value = span.set_span(-value, f"n{index}")
-    page = explore(span.Module.from_expr(value))
-    search(page, "n4990")
-    assert boxes(page, ".lit") == ["n4990"] and lit_ops(page) == ["negative"]
-    assert page.locator(".row, .box").count() < 800
+def test_many_siblings_fold_into_ranges_and_the_end_is_found(explore):
+    page = explore(chain_model(1000))
+    assert boxes(page)[:2] == ["x \u2026 n48", "n49 \u2026 n98"]
+    search(page, "n990")
+    assert boxes(page, ".lit") == ["n990"] and is_legible(box(page, "n990"))
+    assert ("n899 \u2026 n948", "n949") in edges(page) and page.locator(".row, .box").count() < 400

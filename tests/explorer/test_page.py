@@ -7,14 +7,9 @@ import pytest
 
 import span
 from span import ops
-from span.explorer.outline import outline
 from tests.support.commands import span_command
-from tests.support.explored_model import HOSTILE, SOURCE, explored_model
-from tests.support.random_graphs import random_module
-
-
-def data_in(path):
-    return json.loads(re.search(r'type="application/json">(.*?)</script>', path.read_text())[1])
+from tests.support.explored_model import HOSTILE, SOURCE, explored_model, onnx_model
+from tests.support.explorer_page import data_in
 
 
 def test_only_python_files_under_the_root_are_embedded(tmp_path):
@@ -48,21 +43,6 @@ def test_the_page_holds_no_weights_and_no_initial_state(tmp_path):
     assert str(secret[7])[:7] not in (tmp_path / "page.html").read_text()
 
 
-def test_a_module_called_twice_draws_no_cycle():
-    value = span.var("x")
-    for scope in ["block.relu", "block.conv", "block.relu"]:
-        value = span.set_span(-value, span.Origin("toy", "n", scope=scope))
-    items = outline(span.Module.from_expr(value).exprs())
-    assert [item.label for item, _ in items[1:]] == ["x", "block", "relu", "conv", "relu"]
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_every_computed_line_of_a_random_module_is_drawn_once(seed, tmp_path):
-    span.explore(random_module(seed), tmp_path / "page.html")
-    [view] = data_in(tmp_path / "page.html")["views"]
-    assert sorted(item["expr"] for item in view["items"] if item["expr"] >= 0) == list(range(len(view["exprs"])))
-
-
 def test_a_notebook_shows_highlighted_text(tmp_path):
     mod = explored_model(tmp_path)
     shown = mod._repr_html_()
@@ -86,7 +66,7 @@ def saved(tmp_path, monkeypatch):
 def test_the_command_embeds_source_from_the_current_folder_unless_told_not_to(saved, tmp_path):
     span_command("explore", saved, "--profile", "--numerics", "--tensorrt", "--optimize")
     data = data_in(tmp_path / "net.html")
-    assert [overlay["name"] for overlay in data["overlays"]] == ["Time", "FLOPs", "Numerics", "TensorRT"]
+    assert [overlay["name"] for overlay in data["overlays"]] == ["Time", "FLOPs", "Memory", "Numerics", "TensorRT"]
     assert data["files"][0]["lines"] == SOURCE.splitlines() and len(data["views"]) == 2
     span_command("explore", saved, "--no-source", "-o", "bare.html")
     assert "norm(dense(x))" not in (tmp_path / "bare.html").read_text()
@@ -97,6 +77,7 @@ def test_the_command_embeds_source_from_the_current_folder_unless_told_not_to(sa
     [
         (["compare", "net.span"], "Error"),
         (["profile"], "Time"),
+        (["profile", "net.span"], "Change in time"),
         (["numerics"], "Numerics"),
         (["partition"], "TensorRT"),
         (["optimize"], "FLOPs"),
@@ -107,12 +88,33 @@ def test_reports_take_html(saved, tmp_path, arguments, overlay):
     assert data_in(tmp_path / "report.html")["overlays"][0]["name"] == overlay
 
 
-def test_unsupported_ops_are_an_overlay(tmp_path):
-    import onnx
+def test_a_report_on_two_models_brings_the_other_one_whichever_the_page_is_of(tmp_path):
+    first, second = explored_model(tmp_path), explored_model(tmp_path, gain=1.5)
+    report = span.compare(first, second)
+    for mod, sides in [(report.mod, [0, 1]), (report.other_mod, [1, 0])]:
+        span.explore(mod, tmp_path / "page.html", overlays=report)
+        data = data_in(tmp_path / "page.html")
+        [errors, _] = data["overlays"]
+        assert errors["views"] == data["pair"] == sides and errors["sides"] == list(report.titles)
+        places = [data["views"][side]["exprs"][at]["op"] for side, at in zip(sides, errors["marks"][0], strict=False)]
+        assert places == ["linear", "linear"] and errors["marks"][0][2] == "bad"
 
-    text = '<ir_version: 9, opset_import: ["": 17, "my": 1]> net (float[2] x) => (float[2] y) { y = my.Warp(x) }'
-    (tmp_path / "net.onnx").write_bytes(onnx.parser.parse_model(text).SerializeToString())
-    span_command("explore", tmp_path / "net.onnx", "-o", tmp_path / "page.html")
-    assert data_in(tmp_path / "page.html")["overlays"][0]["marks"] == [
-        [1, "bad", 0, "unsupported", "my::Warp has no converter"]
-    ]
+
+def test_a_run_elsewhere_is_named_beside_the_one_model(tmp_path):
+    model = onnx_model(tmp_path / "net.onnx", "net (float[9] x) => (float[9] y) { a = Abs(x)  y = Sqrt(a) }")
+    x = np.linspace(-4, 4, 9, dtype="float32")
+    np.savez(tmp_path / "dump.npz", a=np.abs(x), y=np.abs(x))
+    report = span.compare(model, inputs={"x": x}, recorded=tmp_path / "dump.npz")
+    span.explore(report.mod, tmp_path / "page.html", overlays=[report])
+    data = data_in(tmp_path / "page.html")
+    [view], errors = data["views"], data["overlays"][0]
+    assert "dump.npz" in errors["sides"][1] and view["exprs"][errors["marks"][0][0]]["op"] == "sqrt"
+
+
+def test_two_runs_of_one_model_are_marked_on_one_graph_and_no_path_is_kept(tmp_path):
+    mod = explored_model(tmp_path)
+    span.explore(mod, tmp_path / "page.html", overlays=[span.profile(mod).beside(span.profile(mod))])
+    data = data_in(tmp_path / "page.html")
+    assert len(data["views"]) == 1 and str(tmp_path) not in json.dumps(data)
+    assert [one["name"] for one in data["overlays"][1:3]] == ["Time, numpy, first", "Time, numpy, second"]
+    assert all(max(mark[:2]) >= 0 for one in data["overlays"] for mark in one["marks"])

@@ -89,13 +89,13 @@ def command(
     if trace is not None:
         with atomic_write(trace) as file:
             file.write(json.dumps(report.chrome_trace()).encode())
-    page.write(mods[0], model, overlays=[report])
-    if second is None:
+    both = None if second is None else report.beside(second, by, depth)
+    page.write(mods[0], model, overlays=[both or report])
+    if both is None:
         echo_json(_as_json(report, by or "node", depth)) if as_json else echo_blocks(
             report.blocks(by or "node", depth, top)
         )
     else:
-        both = report.beside(second, by, depth)
         echo_json(_pairs_as_json(both, depth)) if as_json else echo_blocks(both.blocks(top))
 
 

@@ -1,172 +1,225 @@
-// The drawn graph: boxes within boxes, which pan, zoom and fold.
+// The graph pane: one graph, or two side by side that move together.
 
-import { byId, svg } from "./dom.js";
-import { boxTexts, curve, layOut } from "./layout.js";
+import { edgeLine, foldedBox, heading, openBox, shapeLabel } from "./boxes.js";
+import { Camera } from "./camera.js";
+import { byId, clamp, html, onDrag, svg } from "./dom.js";
+import { Minimap } from "./minimap.js";
+import { shownItem } from "./model.js";
+import { sceneOf } from "./scene.js";
 
-const MARGIN = 24;
 const DRAG_THRESHOLD = 4;
-const PAN_KEYS = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] };
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const PAN_STEP = 60;
 
-export class Graph {
-  constructor(page) {
-    Object.assign(this, { page, element: byId("graph"), x: 0, y: 0, scale: 1 });
+class Graph {
+  constructor(pane, view) {
+    Object.assign(this, { pane, page: pane.page, view, headings: [], canvas: svg("g"), name: html("h3") });
+    this.surface = svg("svg", { class: "surface", role: "application", tabindex: 0 }, this.canvas);
+    this.camera = new Camera(
+      this.surface,
+      () => sceneOf(view),
+      () => this.follow(),
+    );
+    this.minimap = new Minimap(this.camera, (right, down) => pane.pan(right, down));
+    this.element = html(
+      "div",
+      { class: "graph", id: `graph-${view.number}` },
+      this.name,
+      this.surface,
+      this.minimap.element,
+    );
     this.listenToPointer();
-    this.element.addEventListener("keydown", (event) => this.onKey(event));
-    this.element.addEventListener("focusin", (event) => {
-      if (event.target.matches(".box:focus-visible")) this.reveal(this.itemAt(event));
-    });
-    byId("fit").addEventListener("click", () => this.fit());
-    byId("zoom-in").addEventListener("click", () => this.zoom(1.25));
-    byId("zoom-out").addEventListener("click", () => this.zoom(0.8));
+    this.surface.addEventListener("keydown", (event) => this.onKey(event));
   }
 
-  get root() {
-    return this.page.view.items[0];
-  }
-
-  itemAt(event) {
-    return this.page.view.items[event.target.closest(".box")?.dataset.item];
+  /** The box that is selected, or that holds what is. */
+  get focus() {
+    const item = this.page.focusIn(this.view);
+    return item && shownItem(item);
   }
 
   listenToPointer() {
     let travelled = 0;
-    this.element.addEventListener("pointerdown", (down) => {
-      let last = down;
+    this.surface.addEventListener("pointerdown", () => {
       travelled = 0;
-      const dragging = new AbortController();
-      const drag = (move) => {
-        travelled += Math.hypot(move.clientX - last.clientX, move.clientY - last.clientY);
-        this.pan(move.clientX - last.clientX, move.clientY - last.clientY);
-        last = move;
-      };
-      window.addEventListener("pointermove", drag, { signal: dragging.signal });
-      for (const end of ["pointerup", "pointercancel"]) {
-        window.addEventListener(end, () => dragging.abort(), { signal: dragging.signal });
-      }
+    });
+    onDrag(this.surface, (_, right, down) => {
+      travelled += Math.hypot(right, down);
+      this.pane.pan(right, down);
     });
     // The first click of two redraws the boxes, so the second is told by its count rather than by dblclick.
-    this.element.addEventListener("click", (event) => {
-      const item = this.itemAt(event);
+    this.surface.addEventListener("click", (event) => {
+      const item = this.view.items[event.target.closest("[data-item]")?.dataset.item];
       if (!item || travelled > DRAG_THRESHOLD) return;
-      if (event.target.matches(".toggle") || event.detail === 2) this.toggle(item);
-      else this.page.selectItem(item, this);
+      if (event.target.closest(".toggle") || event.detail === 2) this.page.toggle(item);
+      else this.page.selectItem(item, { from: this });
     });
     const wheel = (event) => {
       event.preventDefault();
-      const { left, top } = this.element.getBoundingClientRect();
-      if (event.ctrlKey || event.metaKey) this.zoom(1.002 ** -event.deltaY, event.clientX - left, event.clientY - top);
-      else this.pan(-event.deltaX, -event.deltaY);
+      const { left, top } = this.surface.getBoundingClientRect();
+      const factor = 1.01 ** -clamp(event.deltaY, -25, 25);
+      if (event.ctrlKey || event.metaKey) this.pane.zoom(factor, event.clientX - left, event.clientY - top);
+      else if (event.shiftKey) this.pane.pan(-event.deltaX - event.deltaY, 0);
+      else this.pane.pan(-event.deltaX, -event.deltaY);
     };
-    this.element.addEventListener("wheel", wheel, { passive: false });
+    this.surface.addEventListener("wheel", wheel, { passive: false });
   }
 
   onKey(event) {
-    const item = this.itemAt(event);
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.key in PAN_KEYS) this.pan(...PAN_KEYS[event.key]);
-    else if ("+=-".includes(event.key)) this.zoom(event.key === "-" ? 0.8 : 1.25);
-    else if (item && event.key === "Enter") this.page.selectItem(item, this);
-    else if (item && event.key === " ") this.toggle(item);
+    const arrow = ARROWS[event.key];
+    if (arrow && event.shiftKey) this.pane.pan(-arrow[0] * PAN_STEP, -arrow[1] * PAN_STEP);
+    else if (arrow) this.page.selectItem(this.neighbour(...arrow), { passing: event.repeat });
+    else if (["+", "=", "-"].includes(event.key)) this.pane.zoom(event.key === "-" ? 0.8 : 1.25);
+    else if ([" ", "Enter"].includes(event.key) && this.focus) this.page.toggle(this.focus);
     else return;
     event.preventDefault();
   }
 
-  /** The box's top stays where it is, while the rest makes room. */
-  toggle(item) {
-    const before = this.frameOf(item);
-    this.page.toggle(item);
-    const after = this.frameOf(item);
-    this.pan(before.x + before.width / 2 - after.x - after.width / 2, before.y - after.y);
+  /** Up and down follow the edges, or enter an open group. Left and right go to the nearest box on that side. */
+  neighbour(right, down) {
+    const { boxes, edges } = sceneOf(this.view);
+    const { focus } = this;
+    if (!focus) return boxes[0];
+    if (focus.open && down > 0) return focus.children[0];
+    const middle = (box) => box.x + box.width / 2;
+    const [near, far] = down > 0 ? ["from", "to"] : ["to", "from"];
+    const isHere = (box) => focus.exprs.includes(box.exprs[0]);
+    const choices = down
+      ? edges.filter((edge) => !edge.back && isHere(edge[near]) && !isHere(edge[far])).map((edge) => edge[far])
+      : boxes.filter((box) => !box.open && (middle(box) - middle(focus)) * right > focus.width / 2);
+    const distance = (box) => Math.abs(middle(box) - middle(focus)) + 4 * Math.abs(box.y - focus.y);
+    return choices.sort((a, b) => distance(a) - distance(b))[0] ?? focus;
   }
 
-  pan(right, down) {
-    this.x += right;
-    this.y += down;
-    byId("canvas").setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.scale})`);
-  }
-
-  zoom(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
-    const applied = Math.min(Math.max(this.scale * factor, 0.02), 3) / this.scale;
-    this.scale *= applied;
-    this.pan((x - this.x) * (1 - applied), (y - this.y) * (1 - applied));
-  }
-
-  /** Shows the whole graph, or its top if that would take a scale below `smallest`. */
-  fit(smallest = 0) {
-    const { clientWidth, clientHeight } = this.element;
-    const { width, height } = this.root.size;
-    this.scale = Math.max(Math.min(clientWidth / width, clientHeight / (height + MARGIN), 1), smallest);
-    [this.x, this.y] = [0, 0];
-    this.centreAcross(this.root.children[0]);
-  }
-
-  /** Centres the whole graph if it is narrow enough, and else this item. */
-  centreAcross(item) {
-    const { clientWidth } = this.element;
-    const fits = this.frameOf(this.root).width <= clientWidth + 1;
-    const { x, width } = this.frameOf(fits || !item ? this.root : item);
-    this.pan((clientWidth - width) / 2 - x, 0);
-  }
-
-  /** Where an item is on the screen. */
-  frameOf(item) {
-    let [x, y] = [0, 0];
-    for (let inner = item; inner.parent; inner = inner.parent) [x, y] = [x + inner.place.x, y + inner.place.y];
-    const { scale } = this;
-    return {
-      x: this.x + x * scale,
-      y: this.y + y * scale,
-      width: item.size.width * scale,
-      height: item.size.height * scale,
-    };
-  }
-
-  reveal(item) {
-    const { clientWidth, clientHeight } = this.element;
-    const { x, y, width, height } = this.frameOf(item);
-    if (x < 0 || x + width > clientWidth || this.frameOf(this.root).width <= clientWidth) this.centreAcross(item);
-    const hiddenDown = y < 0 || y + height > clientHeight;
-    const top = Math.max((clientHeight - height) / 2, MARGIN);
-    this.pan(0, hiddenDown ? top - y : 0);
+  follow() {
+    const { x, y, scale } = this.camera;
+    this.canvas.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    for (const { item, width, sliding } of this.headings) {
+      sliding.setAttribute("transform", `translate(${clamp(-x / scale - item.x, 0, item.width - width - 6)} 0)`);
+    }
+    this.minimap.follow();
   }
 
   render() {
-    const focused = document.activeElement?.dataset.item;
-    layOut(this.root);
-    byId("canvas").replaceChildren(...this.contents(this.root));
-    this.element.querySelector(`[data-item="${focused}"]`)?.focus({ preventScroll: true });
-  }
-
-  contents(group) {
-    const edges = [...group.edges.values()].map(({ points }) => svg("path", { class: "edge", d: curve(points) }));
-    const shapes = new Map([...group.edges.values()].map((edge) => [edge.from, edge]));
-    const labels = [...shapes.values()].map(({ points: [start], text }) =>
-      svg("text", { class: "caption", x: start.x + 6, y: start.y + 14 }, text),
+    const { page, view, focus } = this;
+    const { root, boxes, edges, shapes } = sceneOf(view);
+    const marks = page.marksIn(view);
+    const drawn = new Map(boxes.map((item) => [item, item.open ? openBox(item) : foldedBox(item, marks)]));
+    for (const [item, element] of drawn) page.light(element, view, item.exprs);
+    const [open, folded] = [true, false].map((state) => [...drawn].filter(([item]) => item.open === state));
+    const isLit = (item) => drawn.get(item).classList.contains("lit");
+    for (const [item, element] of drawn)
+      element.classList.toggle("within", drawn.has(item.parent) && isLit(item.parent));
+    // The edges of a selection are those that cross its border.
+    const isNear = ({ from, to }) => isLit(from) !== isLit(to);
+    this.headings = open.map(([item]) => heading(item, marks));
+    this.canvas.replaceChildren(
+      svg("g", {}, ...open.map(([, element]) => element)),
+      svg("g", {}, ...edges.filter((edge) => !isNear(edge)).map((edge) => edgeLine(edge, false))),
+      svg("g", {}, ...edges.filter(isNear).map((edge) => edgeLine(edge, true))),
+      svg("g", {}, ...shapes.map(shapeLabel), ...this.headings.map(({ element }) => element)),
+      svg("g", {}, ...folded.map(([, element]) => element)),
     );
-    return [...edges, ...labels, ...group.children.map((item) => this.box(item))];
+    this.name.replaceChildren(...page.named(view));
+    this.surface.ariaLabel = `Graph of ${page.titleOf(view)}`;
+    this.surface.setAttribute("aria-activedescendant", drawn.get(focus)?.id ?? "");
+    this.camera.measure();
+    this.minimap.render(root, folded);
+    this.follow();
+  }
+}
+
+export class GraphPane {
+  constructor(page) {
+    Object.assign(this, { page, all: new Map(), graphs: [] });
+    byId("fit").addEventListener("click", () => this.fit());
+    byId("zoom-in").addEventListener("click", () => this.zoom(1.25));
+    byId("zoom-out").addEventListener("click", () => this.zoom(0.8));
+    new ResizeObserver(() => this.onResize()).observe(byId("graph"));
   }
 
-  box(item) {
-    const { width, height } = item.size;
-    const [label, caption] = boxTexts(item);
-    const attributes = { transform: `translate(${item.place.x} ${item.place.y})`, "data-item": item.number };
-    const box = svg("g", { ...attributes, class: "box", tabindex: 0, role: "button", "aria-label": item.label });
-    box.append(svg("title", {}, item.scope ?? item.label), svg("rect", { width, height }));
-    box.append(svg("text", { x: 8, y: 16 }, label));
-    this.page.light(box, item.exprs);
-    if (item.children.length) {
-      box.classList.add("group");
-      box.ariaExpanded = item.open;
-      box.append(svg("text", { class: "toggle", x: width - 17, y: 17 }, item.open ? "\u229f" : "\u229e"));
+  /** That of the model which the other panes show. */
+  get leader() {
+    return this.graphs.find((graph) => graph.view === this.page.view) ?? this.graphs[0];
+  }
+
+  pan(right, down) {
+    for (const { camera } of this.graphs) camera.pan(right, down);
+  }
+
+  /** The buttons zoom about the selection, which so stays where it is. */
+  zoom(factor, ...point) {
+    for (const { camera, focus } of this.graphs) {
+      const { x, y, width } = focus ? camera.frameOf(focus) : {};
+      const about = y >= 0 && y < camera.height ? [clamp(x + width / 2, 0, camera.width), y] : [];
+      camera.zoom(factor, ...(point.length ? point : about));
     }
-    if (item.open) {
-      box.classList.add("open");
-      box.append(...this.contents(item));
-      return box;
+  }
+
+  fit() {
+    for (const { camera, focus } of this.graphs) camera.fit(focus);
+    this.align(this.leader);
+  }
+
+  reveal(from) {
+    const leader = this.graphs.includes(from) ? from : this.leader;
+    if (leader.focus && leader !== from) leader.camera.reveal(leader.focus);
+    this.align(leader);
+  }
+
+  /** Gives the other graph the same scale, and brings its selection level with this one's. */
+  align(leader) {
+    for (const { camera, focus } of this.graphs.filter((graph) => graph !== leader)) {
+      const isSame = camera.scale === leader.camera.scale;
+      if (!isSame) camera.zoom(leader.camera.scale / camera.scale, camera.width / 2, 0);
+      if (focus) camera.reveal(focus, leader.focus && leader.camera.frameOf(leader.focus).y);
     }
-    const badge = this.page.marks.paintItem(box, item)?.badge ?? "";
-    box.append(svg("text", { class: "caption", x: 8, y: 32 }, caption));
-    box.append(svg("text", { x: width - 7, y: 32, "text-anchor": "end", "font-size": 10 }, badge));
-    return box;
+  }
+
+  /** Folds or unfolds by `change`. Each item's top stays where it is, unless the selection would then be out of sight. */
+  refold(items, change) {
+    const anchors = this.graphs.map((graph) => {
+      const item = items.find(({ view }) => view === graph.view);
+      const { camera, focus } = graph;
+      const wasShown = focus && camera.shows(focus);
+      return { graph, item, wasShown, before: item && camera.frameOf(item) };
+    });
+    change();
+    for (const { graph, item, wasShown, before } of anchors.filter((anchor) => anchor.item)) {
+      const { camera, focus } = graph;
+      const after = camera.frameOf(item);
+      camera.pan(before.x + before.width / 2 - after.x - after.width / 2, before.y - after.y);
+      camera.reveal(item, item.open && after.height > camera.height - before.y ? 0 : undefined);
+      if (wasShown && !camera.shows(focus)) camera.reveal(focus);
+    }
+  }
+
+  onResize() {
+    const { camera } = this.graphs[0] ?? {};
+    const { width, height } = camera?.element.getBoundingClientRect() ?? {};
+    if (width === camera?.width && height === camera?.height) return;
+    const wasHidden = !camera.width;
+    this.render();
+    for (const graph of this.graphs) {
+      graph.camera.fill();
+      graph.follow();
+    }
+    if (wasHidden) this.fit();
+    else this.reveal();
+  }
+
+  /** Says whether other models are shown than before, which then need fitting. */
+  render() {
+    const graphs = this.page.drawnViews.map((view) => {
+      if (!this.all.has(view)) this.all.set(view, new Graph(this, view));
+      return this.all.get(view);
+    });
+    const changed = graphs.length !== this.graphs.length || graphs.some((graph, index) => graph !== this.graphs[index]);
+    if (changed) byId("graph").replaceChildren(...graphs.map(({ element }) => element));
+    this.graphs = graphs;
+    byId("graph").classList.toggle("compared", this.page.views.length > 1);
+    for (const graph of graphs) graph.render();
+    return changed;
   }
 }

@@ -1,23 +1,24 @@
 // A scrolling list that builds only the rows near the screen, so that its length costs nothing.
 
-import { html } from "./dom.js";
+import { clamp, html } from "./dom.js";
 
-const ROW_HEIGHT = 20;
-const SPARE_ROWS = 60;
+const SPARE_ROWS = 40;
 
 export class List {
   /** `draw(entry, row, index)` fills a row. `choose(entry, event)` gets a click, or a move by keyboard. */
-  constructor(element, { draw, choose, key = () => false }) {
-    Object.assign(this, { element, draw, choose, entries: [], cursor: -1, first: 0, last: 0 });
+  constructor(element, { draw, choose, key = () => false, height = 20 }) {
+    Object.assign(this, { element, draw, choose, height, entries: [], cursor: -1, first: 0, last: 0 });
     this.rows = element.appendChild(html("div", { class: "rows", role: "presentation" }));
     element.addEventListener("scroll", () => this.follow());
     new ResizeObserver(() => this.follow()).observe(element);
     element.addEventListener("click", (event) => {
       const row = event.target.closest(".row");
-      if (row && window.getSelection().isCollapsed) this.moveTo(Number(row.dataset.index), event);
+      // A click that ends a drag over this list's text is meant to copy it.
+      const copying = !getSelection().isCollapsed && element.contains(getSelection().anchorNode);
+      if (row && !copying) this.moveTo(Number(row.dataset.index), event);
     });
     element.addEventListener("keydown", (event) => {
-      const page = Math.floor(element.clientHeight / ROW_HEIGHT);
+      const page = Math.floor(element.clientHeight / this.height);
       const steps = {
         ArrowDown: 1,
         ArrowUp: -1,
@@ -36,13 +37,13 @@ export class List {
   /** `columns` is the length of the longest row, for a list that scrolls sideways. */
   setEntries(entries, columns = 0) {
     this.entries = entries;
-    this.rows.style.height = `${entries.length * ROW_HEIGHT}px`;
+    this.rows.style.height = `${entries.length * this.height}px`;
     this.rows.style.width = `${columns}ch`;
   }
 
   moveTo(index, event) {
     if (!this.entries.length) return;
-    this.cursor = Math.min(Math.max(index, 0), this.entries.length - 1);
+    this.cursor = clamp(index, 0, this.entries.length - 1);
     this.reveal(this.cursor, "nearest");
     this.choose(this.entries[this.cursor], event);
     this.render();
@@ -51,17 +52,17 @@ export class List {
   reveal(index, how = "middle") {
     if (index < 0) return;
     const { scrollTop, clientHeight } = this.element;
-    const top = index * ROW_HEIGHT;
+    const top = index * this.height;
     this.cursor = index;
-    if (top >= scrollTop && top + ROW_HEIGHT <= scrollTop + clientHeight) return;
-    const nearest = top < scrollTop ? top : top + ROW_HEIGHT - clientHeight;
+    if (top >= scrollTop && top + this.height <= scrollTop + clientHeight) return;
+    const nearest = top < scrollTop ? top : top + this.height - clientHeight;
     this.element.scrollTop = how === "nearest" ? nearest : top - clientHeight / 3;
   }
 
   visibleRange(spare) {
     const { scrollTop, clientHeight } = this.element;
-    const first = Math.max(Math.floor(scrollTop / ROW_HEIGHT) - spare, 0);
-    return [first, Math.min(Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + spare, this.entries.length)];
+    const first = Math.max(Math.floor(scrollTop / this.height) - spare, 0);
+    return [first, Math.min(Math.ceil((scrollTop + clientHeight) / this.height) + spare, this.entries.length)];
   }
 
   follow() {
@@ -75,7 +76,8 @@ export class List {
     const rows = this.entries.slice(this.first, this.last).map((entry, offset) => {
       const index = this.first + offset;
       const row = html("div", { class: "row", role, id: `${this.element.id}-row-${index}`, "data-index": index });
-      row.style.top = `${index * ROW_HEIGHT}px`;
+      row.style.top = `${index * this.height}px`;
+      row.style.height = `${this.height}px`;
       row.classList.toggle("cursor", index === this.cursor);
       this.draw(entry, row, index);
       row.ariaSelected = row.classList.contains("lit");
@@ -84,4 +86,10 @@ export class List {
     this.rows.replaceChildren(...rows);
     this.element.setAttribute("aria-activedescendant", rows[this.cursor - this.first]?.id ?? "");
   }
+}
+
+/** Fills a row, and ends it with an overlay's words for it. */
+export function fill(row, badge, ...children) {
+  row.append(...children);
+  if (badge) row.append(html("span", { class: "badge" }, badge));
 }

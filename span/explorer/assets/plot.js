@@ -1,50 +1,67 @@
-// The relative error along the model's depth, on a logarithmic scale.
+// An overlay's curve. A click selects the mark of the nearest point.
 
-import { byId, svg } from "./dom.js";
+import { clamp, greatest, html, svg } from "./dom.js";
+import { marksOf } from "./marks.js";
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [56, 588, 26, 118];
+const [PLOT_HEIGHT, PLOT_TOP, PLOT_BOTTOM] = [74, 8, 66];
+const MOST_DOTS = 200;
 
-export class Plot {
-  constructor(page) {
-    this.page = page;
-    byId("plot").addEventListener("click", (event) => {
-      const { x } = new DOMPoint(event.clientX, event.clientY).matrixTransform(byId("plot").getScreenCTM().inverse());
-      const nearest = this.points.reduce((a, b) => (Math.abs(a.x - x) <= Math.abs(b.x - x) ? a : b));
-      if (nearest.expr >= 0) page.select({ expr: nearest.expr }, this);
-    });
-  }
+const extent = (values) => [
+  -greatest(
+    values.map((value) => -value),
+    -Infinity,
+  ),
+  greatest(values, -Infinity),
+];
 
-  render() {
-    const { plot = [], first } = this.page.overlay ?? {};
-    byId("plot").replaceChildren();
-    if (!plot.length) return;
-    const powers = plot.filter(([, error]) => error > 0).map(([, error]) => Math.log10(error));
-    const low = Math.floor(powers.reduce((a, b) => Math.min(a, b), -6));
-    const high = Math.ceil(powers.reduce((a, b) => Math.max(a, b), -3));
-    const height = (power) => BOTTOM - ((Math.max(power, low) - low) / (high - low)) * (BOTTOM - TOP);
-    // An error of zero lies on the floor, and one that is no number on the ceiling.
-    this.points = plot.map(([expr, error], index) => ({
-      expr,
-      x: LEFT + (index / Math.max(plot.length - 1, 1)) * (RIGHT - LEFT),
-      y: height(error === null ? high : Math.log10(error)),
-    }));
-    const text = (x, y, words, anchor) => svg("text", { class: "caption", x, y, "text-anchor": anchor }, words);
-    const scale = [low, Math.round((low + high) / 2), high].flatMap((power) => [
-      svg("line", { class: "gridline", x1: LEFT, x2: RIGHT, y1: height(power), y2: height(power) }),
-      text(LEFT - 6, height(power) + 4, `1e${power}`, "end"),
-    ]);
-    const curve = svg("polyline", { class: "curve", points: this.points.map(({ x, y }) => `${x},${y}`).join(" ") });
-    byId("plot").append(...scale, text(LEFT, 16, "Relative error, first layer to last", "start"), curve);
-    const divergence = this.points.find((point) => point.expr === first && first >= 0);
-    if (divergence) {
-      const line = svg("line", { class: "first", x1: divergence.x, x2: divergence.x, y1: TOP, y2: BOTTOM });
-      const leftHalf = divergence.x < RIGHT / 2;
-      byId("plot").append(
-        line,
-        text(divergence.x + (leftHalf ? 6 : -6), BOTTOM - 6, "first divergence", leftHalf ? "start" : "end"),
-      );
-    }
-    const chosen = this.points.filter((point) => this.page.selected.has(point.expr)).slice(0, 200);
-    byId("plot").append(...chosen.map(({ x, y }) => svg("circle", { cx: x, cy: y, r: 4 })));
-  }
+/** The ends of the vertical axis. A logarithmic one runs between whole powers of ten. */
+function verticalAxis({ points, log, bound }) {
+  const values = [bound, ...points.map(([, y]) => y)].filter((y) => (log ? y > 0 : y !== null));
+  const [low, high] = values.length ? extent(log ? values.map(Math.log10) : values) : [log ? -7 : 0, 0];
+  if (!log) return { low, high: high > low ? high : low + 1, text: (y) => String(Number(y.toPrecision(3))) };
+  return { low: Math.floor(low), high: Math.max(Math.ceil(high), Math.floor(low) + 2), text: (power) => `1e${power}` };
+}
+
+export function plotted(page, plot) {
+  const { low, high, text } = verticalAxis(plot);
+  const [first, last] = extent(plot.points.map(([x]) => x));
+  const across = (x) => (100 * (x - first)) / (last - first || 1);
+  // On a logarithmic axis zero lies on the floor. What is no number lies on the ceiling.
+  const up = (y) => (y === null ? 1 : clamp(((plot.log ? Math.log10(y) : y) - low) / (high - low), 0, 1));
+  const marks = marksOf(page.overlay);
+  const level = (y) => PLOT_BOTTOM - up(y) * (PLOT_BOTTOM - PLOT_TOP);
+  const points = plot.points.map(([x, y, mark]) => ({ x: across(x), y: level(y), mark }));
+
+  const line = (kind, x1, y1, x2, y2) => svg("line", { class: kind, x1: `${x1}%`, y1, x2: `${x2}%`, y2 });
+  const curve = svg("polyline", { class: "curve", points: points.map(({ x, y }) => `${x},${y}`).join(" ") });
+  const stretched = svg("svg", { viewBox: `0 0 100 ${PLOT_HEIGHT}`, preserveAspectRatio: "none" }, curve);
+  const isChosen = ({ mark }) => page.isChosen(marks[mark]);
+  const dot = (kind, r) => (point) => svg("circle", { class: kind, cx: `${point.x}%`, cy: point.y, r });
+  const area = svg(
+    "svg",
+    { class: "area", height: PLOT_HEIGHT, role: "img", "aria-label": plot.title },
+    ...[PLOT_TOP, PLOT_BOTTOM].map((y) => line("gridline", 0, y, 100, y)),
+    ...(plot.rule ? [line("rule", across(plot.rule[0]), PLOT_TOP, across(plot.rule[0]), PLOT_BOTTOM)] : []),
+    ...(plot.bound === null ? [] : [line("bound", 0, level(plot.bound), 100, level(plot.bound))]),
+    stretched,
+    ...(points.length <= 40 ? points.map(dot("point", 2)) : []),
+    ...points.filter(isChosen).slice(0, MOST_DOTS).map(dot("chosen", 3.5)),
+  );
+  area.addEventListener("click", ({ clientX }) => {
+    const { left, width } = area.getBoundingClientRect();
+    const distance = ({ x }) => Math.abs(left + (x * width) / 100 - clientX);
+    const [nearest] = points.filter(({ mark }) => mark >= 0).sort((a, b) => distance(a) - distance(b));
+    if (nearest) page.select({ finding: nearest.mark });
+  });
+
+  const pair = (kind, ...words) => html("div", { class: kind }, ...words.map((word) => html("span", {}, word)));
+  const rule = plot.rule ? html("span", { class: "legend" }, plot.rule[1]) : "";
+  return html(
+    "figure",
+    { class: "plot" },
+    html("figcaption", {}, html("span", {}, plot.title), rule),
+    pair("scale", text(high), text(low)),
+    area,
+    pair("ends", ...plot.ends),
+  );
 }
