@@ -1,7 +1,7 @@
 """Arguments for a model of `transformers`, made from its configuration and the names that its `forward` takes."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,7 @@ _DESCRIBES = {
 def example_inputs(model: Any, hints: Hints, title: str) -> dict[str, Any]:
     """By name. Those that the user gave by position come first, in that order."""
     parameters = inspect.signature(model.forward).parameters
-    names = [name for name in parameters if name in _CONTENTS]
-    names += ["attention_mask"] * ("input_ids" in names and "attention_mask" in parameters)
-    names += ["decoder_input_ids"] * (model.config.is_encoder_decoder and "decoder_input_ids" in parameters)
-    if hints.beside and all(name in parameters and name in (*names, *_DESCRIBES) for name in hints.beside):
-        names = [name for name in names if name not in _DESCRIBES or name in hints.beside]
-        names += [name for name in hints.beside if name not in names]
+    names = _beside(_usual_names(parameters, model.config), parameters, hints.beside)
     given = {names[key] if isinstance(key, int) and key < len(names) else key: x for key, x in hints.given.items()}
     names += [name for name in parameters if name not in names and (name in given or name in hints.shapes)]
     if not names:
@@ -41,6 +36,20 @@ def example_inputs(model: Any, hints: Hints, title: str) -> dict[str, Any]:
     examples: dict[str, Any] = {name: maker.value(name) for name in names}
     # One call has no use for a cache.
     return examples | ({"use_cache": False} if "use_cache" in parameters or model.can_generate() else {})
+
+
+def _usual_names(parameters: Collection[str], config: Any) -> list[str]:
+    names = [name for name in parameters if name in _CONTENTS]
+    further = {"attention_mask": "input_ids" in names, "decoder_input_ids": config.is_encoder_decoder}
+    return names + [name for name, is_wanted in further.items() if is_wanted and name in parameters]
+
+
+def _beside(usual: list[str], parameters: Collection[str], others: Collection[str]) -> list[str]:
+    """If the model can take all the inputs of another, it takes the same masks and positions as that does."""
+    if not others or not all(name in parameters and name in (*usual, *_DESCRIBES) for name in others):
+        return usual
+    kept = [name for name in usual if name not in _DESCRIBES or name in others]
+    return kept + [name for name in others if name not in kept]
 
 
 class _Maker:

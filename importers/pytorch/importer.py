@@ -1,6 +1,5 @@
 """`from_pytorch`: TorchScript and torch.export, as live objects or as files."""
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,7 +21,6 @@ from importers.pytorch.input_infos import InputInfo, with_input_infos
 from importers.pytorch.nodes import TorchNode
 from importers.pytorch.table import aten
 from importers.pytorch.values import RankIsAsked
-from span.boundary.live import Blocker, TracingError
 from span.errors import InputError, InvalidModelError, OptionError, UsageError
 from span.ir.dtypes import Array
 from span.module import Module
@@ -140,7 +138,7 @@ def _import_eagerly(
         raise OptionError('capture="eager" is for a live nn.Module, and this model is already a graph', "capture")
     if dynamic_shapes is not None:
         raise UsageError('capture="eager" records one call, whose sizes are fixed, so it takes no dynamic_shapes')
-    return import_call(model, _arguments(model, examples), names, options)
+    return import_call(model, _arguments(torch, model, examples), names, options)
 
 
 def import_call(module: Any, arguments: "Arguments", names: Sequence[str], options: ImportOptions) -> _Imported:
@@ -174,9 +172,10 @@ def import_call(module: Any, arguments: "Arguments", names: Sequence[str], optio
 
 def read_exported(torch: Any, model: Any, examples: Any, dynamic_shapes: Any) -> Program:
     from importers.pytorch.export.live import read_program
+    from importers.pytorch.exporting import export_module
 
     if isinstance(model, torch.nn.Module):
-        model = _export(torch, model, examples, dynamic_shapes)
+        model = export_module(model, _arguments(torch, model, examples), dynamic_shapes)
     elif isinstance(model, Mapping):
         raise InvalidModelError(
             f"a state_dict holds weights but no graph. Load it into its model, and export that:\n{HOW_TO_EXPORT}"
@@ -198,7 +197,7 @@ def _already_exported(examples: Any) -> OptionError:
     return OptionError("this program is already exported, so it takes no example_inputs or dynamic_shapes", option)
 
 
-def _arguments(module: Any, examples: Any) -> "Arguments":
+def _arguments(torch: Any, module: Any, examples: Any) -> "Arguments":
     from importers.pytorch.eager.arguments import Arguments
 
     if examples is None:
@@ -206,26 +205,11 @@ def _arguments(module: Any, examples: Any) -> "Arguments":
             "an nn.Module has no graph until it is run. Pass example_inputs=(x,), or export it yourself:\n"
             + HOW_TO_EXPORT
         )
+    weights = (*module.named_parameters(), *module.named_buffers())
+    if lazy := next((name for name, tensor in weights if torch.nn.parameter.is_lazy(tensor)), None):
+        raise InvalidModelError(f"the weight {lazy} is lazy, and has no values yet; call the module once first")
     _warn_if_training(module)
     return Arguments(examples)
-
-
-def _export(torch: Any, module: Any, examples: Any, dynamic_shapes: Any) -> Any:
-    from importers.pytorch.eager.blockers import find_blockers
-    from importers.pytorch.eager.journal import Journal, lazy_weights
-
-    arguments = _arguments(module, examples)
-    try:
-        with TRACING, contextlib.nullcontext() if lazy_weights(module) else Journal(module).applied():
-            return torch.export.export(module, arguments.args, arguments.kwargs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:  # it runs the model's own code, which may raise anything
-
-        def blockers() -> list[Blocker]:
-            with TRACING:
-                return find_blockers(module, arguments)
-
-        advice = 'To record one real call instead, pass capture="eager".'
-        raise TracingError(f"torch.export cannot export this module: {error}\n{advice}", blockers) from error
 
 
 def _warn_if_training(model: Any) -> None:

@@ -9,7 +9,7 @@ import torch
 from importers.common.nodes import Unsupported
 from importers.pytorch.dtypes import dtype_named
 from importers.pytorch.eager.arguments import Arguments
-from importers.pytorch.eager.journal import Holdings, Journal, identity, lazy_weights
+from importers.pytorch.eager.journal import Holdings, Journal, identity
 from importers.pytorch.eager.nesting import dotted, leaves
 from importers.pytorch.eager.recorder import Recorder
 from importers.pytorch.eager.stacks import CallStack
@@ -22,8 +22,6 @@ def record_call(
     module: Any, arguments: Arguments, stays_opaque: Callable[[ExportNode], bool], *, copies: bool
 ) -> tuple[Program, list[str]]:
     """With the attributes that the call assigned, but that cannot be state. With `copies`, no weight is a view."""
-    if lazy := lazy_weights(module):
-        raise InvalidModelError(f"the weight {lazy[0]} is lazy, and has no values yet; call the module once first")
     journal = Journal(module)
     tensors = Tensors(journal, copies=copies)
     recorder = Recorder(journal, tensors, CallStack(module), stays_opaque)

@@ -1,7 +1,6 @@
 """What calls change in a module, so that it can be left as it was."""
 
 import contextlib
-import itertools
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -33,7 +32,7 @@ class Holdings:
         for path, inner in module.named_modules():
             own = vars(inner)
             self.tables += [own, *(own[name] for name in _BOOKKEEPING if isinstance(own.get(name), dict | set))]
-            for name, value in (inner._parameters | inner._buffers | own).items():
+            for name, value in (*inner._parameters.items(), *inner._buffers.items(), *own.items()):
                 if name not in _BOOKKEEPING:
                     self._add(value, (path, name) if path else (name,))
 
@@ -91,12 +90,6 @@ class Journal:
         self._tables = [(table, _refill(table, contents)) for table, contents in self._tables]
         self._written = [(storage, _rewrite(storage, saved)) for storage, saved in self._written]
         self._views = [(tensor, _repoint(tensor, view)) for tensor, view in self._views]
-
-
-def lazy_weights(module: Any) -> list[str]:
-    """The first call makes these, and changes their modules' classes, which cannot be undone."""
-    named = itertools.chain(module.named_parameters(), module.named_buffers())
-    return [name for name, tensor in named if torch.nn.parameter.is_lazy(tensor)]
 
 
 def has_storage(tensor: Any) -> bool:

@@ -107,14 +107,15 @@ class Recorder(Watcher):
         if schema.name in _GIVE_ELEMENT:
             self._expect(arguments["self"], copied(args[0]))
         elif tensors_in(result) or result is None or schema.name in _GIVE_VERDICT or operator.namespace != "aten":
-            if is_opaque:
-                updates = {name: list(map(copied, tensors_in(given.get(name)))) for name in schema.writes}
-                node.recorded = Recorded(operands, _kept(result, {id(given.get(x)): x for x in updates}), updates)
+            node.recorded = _recorded(operands, result, schema, given) if is_opaque else None
             self._add(node, result)
+        self._expect_lent(written)
+        return result
+
+    def _expect_lent(self, written: list[Any]) -> None:
         for lent in self._lent:
             if any(lent.untyped_storage() is tensor.untyped_storage() for tensor in written):
                 self._expect(self._tensors.argument(lent), copied(lent))
-        return result
 
     def _add(self, node: ExportNode, result: Any) -> None:
         self.nodes.append(node)
@@ -138,6 +139,8 @@ class Recorder(Watcher):
     def _argument(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return self._tensors.argument(value)
+        if isinstance(value, torch._C.ScriptObject):
+            return self._tensors.parts_of(value, self._stack.now()[0])
         return list(map(self._argument, value)) if isinstance(value, list | tuple) else plain_argument(value)
 
     def _node(self, op_type: str, arguments: dict[str, Any], overload: str = "") -> ExportNode:
@@ -157,6 +160,11 @@ class Recorder(Watcher):
 def copied(tensor: Any) -> Array:
     """A storage that NumPy has seen can no longer be resized, so NumPy sees only the copy."""
     return to_array(tensor.clone(), copy=False)
+
+
+def _recorded(operands: list[Array], result: Any, schema: Schema, given: dict[str, Any]) -> Recorded:
+    updates = {name: list(map(copied, tensors_in(given.get(name)))) for name in schema.writes}
+    return Recorded(operands, _kept(result, {id(given.get(name)): name for name in updates}), updates)
 
 
 def _kept(result: Any, written: dict[int, str]) -> Any:

@@ -18,6 +18,7 @@ from importers.common.nodes import Unsupported
 from importers.pytorch.dtypes import placement_of, to_array
 from importers.pytorch.eager.journal import Journal, has_storage, identity
 from importers.pytorch.export.graph import Ref, Weight
+from importers.pytorch.packed import is_packed_linear, unpacked
 from span.ir.dtypes import Array
 
 
@@ -65,6 +66,7 @@ class Tensors:
         # A storage's address is used again once it is freed, which the weak reference shows.
         self._refs: dict[Any, tuple[weakref.ref[Any], Ref]] = {}
         self._names: dict[Any, str] = {}
+        self._parts: dict[int, list[Ref]] = {}
         for name, value in journal.before.values.items():
             if isinstance(value, torch.Tensor):
                 self._names.setdefault(identity(value), name)
@@ -87,16 +89,32 @@ class Tensors:
             raise Unsupported(
                 "it uses a tensor that no operator of this call made, as from another thread or a C extension"
             )
-        name = self._names.setdefault(identity(tensor), f"constant_{len(self.weights)}")
+        return self._add_weight(f"constant_{len(self.weights)}", tensor)
+
+    def parts_of(self, packed: Any, scope: str) -> list[Ref]:
+        """An object of torch's own as a node's argument."""
+        if not is_packed_linear(packed):
+            raise Unsupported(f"it uses a {packed._type().name()}, whose contents cannot be read")
+        if hash(packed) not in self._parts:
+            stem = f"{scope}._packed_params" if scope else f"packed_{len(self._parts)}"
+            parts = {f"{stem}.{key}": part for key, part in unpacked(packed).items()}
+            self._parts[hash(packed)] = [self._add_weight(name, part) for name, part in parts.items()]
+        return self._parts[hash(packed)]
+
+    def weight_of(self, tensor: Any) -> Weight | None:
+        """The weight that the call used this tensor as, if it did."""
+        return self.weights.get(f"weight {self._names.get(identity(tensor))}")
+
+    def _add_weight(self, fallback_name: str, tensor: Any) -> Ref:
+        taken = f"weight {fallback_name}" in self.weights
+        name = self._names.setdefault(
+            identity(tensor), f"{fallback_name}_{len(self.weights)}" if taken else fallback_name
+        )
         # The call may change the tensor's shape in place, and a view of it keeps the present one.
         read = functools.partial(_weight_array, tensor.detach(), self._journal, self._copies)
         self.weights[f"weight {name}"] = Weight(name, placement_of(tensor), read)
         self.define(tensor, f"weight {name}")
         return Ref(f"weight {name}")
-
-    def weight_of(self, tensor: Any) -> Weight | None:
-        """The weight that the call used this tensor as, if it did."""
-        return self.weights.get(f"weight {self._names.get(identity(tensor))}")
 
     def _ref(self, tensor: Any) -> Ref | None:
         found = self._refs.get(identity(tensor))

@@ -64,14 +64,14 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Nothing is compiled under this mode, and guarding against that would import the compiler."""
+        """Nothing is compiled in a call, so no operator needs a guard against that."""
         return False
 
     def run(self, module: Any, args: Any, kwargs: Any) -> Any:
         """The tensors in the arguments must be copies, which the call may change."""
         for _, tensor in leaves((args, kwargs)):
             self._journal.note_new(tensor)
-        with torch.no_grad(), _without_fast_path(), self:
+        with _plainly(), self:
             return module(*args, **kwargs)
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -119,11 +119,15 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
 
 
 @contextlib.contextmanager
-def _without_fast_path() -> Iterator[None]:
-    """That of `nn.TransformerEncoder` leaves padding out, and no graph of the module takes it."""
+def _plainly() -> Iterator[None]:
+    """Each operator runs by itself: nothing is compiled or fused.
+
+    The fast path of `nn.TransformerEncoder` also leaves padding out, and no graph of the module takes it.
+    """
     was_enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        yield
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"), torch.jit.optimized_execution(False):
+            yield
     finally:
         torch.backends.mha.set_fastpath_enabled(was_enabled)

@@ -9,6 +9,7 @@ import torch
 
 from importers.pytorch.dtypes import code_of_dtype, dtype_named, placement_of, to_array
 from importers.pytorch.evaluation.attributes import Attributes
+from importers.pytorch.packed import is_packed_linear, unpacked
 from importers.pytorch.values import UNINITIALIZED, Dict, List, Number, Slot, Tensor
 from span.ir.expr import next_serial
 
@@ -69,7 +70,7 @@ class Loader:
             return List(items, 0) if isinstance(held, list) else items
         if isinstance(held, dict):
             return Dict({key: self.value(item, f"{name}.{key}") for key, item in held.items()}, 0)
-        if isinstance(held, torch._C.ScriptObject) and held._type().name() == "LinearPackedParamsBase":
+        if is_packed_linear(held):
             return self._unpacked(held, name)
         if isinstance(held, torch.device):
             return "cpu"
@@ -78,20 +79,9 @@ class Loader:
         return held if isinstance(held, Number | str | enum.Enum | None) else Object(held, name)
 
     def _unpacked(self, packed: Any, name: str) -> tuple[Tensor, ...]:
-        """A quantised linear layer's parameters, as its converters take them."""
-        weight, bias = torch.ops.quantized.linear_unpack(packed)
-        parts = {"weight": weight.int_repr() if weight.is_quantized else weight}
-        if weight.is_quantized:
-            whole = weight.qscheme() == torch.per_tensor_affine
-            parts["scale"] = (torch.tensor([weight.q_scale()]) if whole else weight.q_per_channel_scales()).float()
-            parts["zero_point"] = (
-                torch.tensor([weight.q_zero_point()]) if whole else weight.q_per_channel_zero_points()
-            ).int()
-        if bias is not None:
-            parts["bias"] = bias
         return tuple(
             self._attributes.weights.get(f"{name}.{key}", None, functools.partial(to_array, part, copy=True))
-            for key, part in parts.items()
+            for key, part in unpacked(packed).items()
         )
 
 

@@ -48,6 +48,10 @@ def command(model: Path, as_json: bool, importing: Importing) -> None:
             raise
         _echo_blockers(model, blockers, as_json)
         sys.exit(FINDING)
+    _echo_import(model, mod, as_json)
+
+
+def _echo_import(model: Path, mod: span.Module, as_json: bool) -> None:
     interface = {
         "input": mod.inputs,
         "output": mod.outputs,

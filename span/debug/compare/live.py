@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from span.analysis.nodes import node_of
 from span.boundary.format import Source
 from span.boundary.live import LiveModel
 from span.boundary.recording import Recording
@@ -138,8 +139,8 @@ class _WithItself:
             self._findings.problems.append(f"the real call of {self._live.title} gives {counts}")
 
         def explained(row: Row) -> Row:
-            there = f", where it computes {row.other_span.describe()}" if row.other_span else ""
-            note = "; ".join(filter(None, [f"the graph is not true to the real call{there}", row.note]))
+            there = f", whose value here is that of {row.other_span.describe()}" if row.other_span else ""
+            note = "; ".join(filter(None, [f"the graph departs from the real call{there}", row.note]))
             return replace(row, span=row.span or row.other_span, other_expr=None, note=note, step=step)
 
         _take_faults(self._findings, aside, explained)
@@ -240,4 +241,6 @@ def _take_faults(findings: Findings, aside: Findings, changed: Callable[[Row], R
         findings.nodes, findings.paired = aside.nodes, aside.paired
     if not findings.has_fault:
         faults = [(key, row) for key, row in aside.rows.items() if row.verdict == "fault"]
-        findings.add_rows((("real call", key), aside.place_of(key), changed(row)) for key, row in faults)
+        findings.add_rows(
+            (node_of(row.expr) if row.expr else key, aside.place_of(key), changed(row)) for key, row in faults
+        )

@@ -66,11 +66,15 @@ def open_sources(
                 raise
     known = _declared_types(next(iter(opened.values())).mod)
     sources = [opened.get(opener) or opener.open(known, beside=True) for opener in openers]
-    for first, second in ((openers[0], openers[-1]), (openers[-1], openers[0])):
+    _check_options_are_taken(openers[0], openers[-1])
+    return sources
+
+
+def _check_options_are_taken(a: "_Opener", b: "_Opener") -> None:
+    for first, second in ((a, b), (b, a)):
         for (option, name), error in first.refused.items():
             if (option, name) in second.refused or (option, None) in second.refused:
                 raise error
-    return sources
 
 
 def samples_for(sources: Sequence[Source], samples: DataSet) -> DataSet:

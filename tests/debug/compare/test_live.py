@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import span
-from tests.support.pytorch_checks import line_of, tensor
+from tests.support.pytorch_checks import Function, line_of, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = tensor(3, 5)
@@ -64,7 +64,9 @@ def test_an_export_that_departs_from_the_real_call(middle, text):
     assert line_of(middle.forward, text) in str(report)
 
 
-def test_another_spelling_in_the_export_is_no_fault():
+def test_a_departure_that_the_outputs_hide_and_one_that_is_harmless():
+    report = span.compare(nn.Sequential(Net(OtherOperator()), Function(lambda y: y < 100)), inputs=[X])
+    assert report.outputs[0].matches and line_of(OtherOperator.forward, "y.relu()") in lines(report.first_divergence)
     assert span.compare(Net(spelled_otherwise), inputs=[X]).ok
 
 
@@ -124,6 +126,20 @@ def test_a_size_that_the_export_treats_otherwise():
     assert report.first_divergence.sample == 1 and line_of(by_size, "y.sin()") in lines(report.first_divergence)
 
 
+def test_one_tensor_given_twice_is_two_inputs():
+    assert span.compare(nn.Bilinear(5, 5, 2).eval(), inputs=[X, -X], example_inputs=(X, X)).ok
+
+
+@pytest.mark.conformance
+def test_each_sample_takes_its_own_arm_of_torchs_branch():
+    model = Net(lambda y: torch.cond(y[0, 0] > 0, lambda y: y.sin(), lambda y: y.cos(), (y,)))
+    data = [[10 * X], [-10 * X]]
+    assert span.compare(model, data=data).ok
+    report = span.compare(model, torch.export.export(model, (X,)), data=data)
+    assert report.ok and "recorded again" in str(report)
+
+
+@pytest.mark.conformance
 def test_random_numbers_and_a_fused_encoder_raise_no_alarm():
     assert span.compare(Net(nn.Dropout()).train(), inputs=[X]).ok
     assert span.compare(Net(nn.Dropout()).train(), inputs=[X], capture="eager").ok

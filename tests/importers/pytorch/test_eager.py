@@ -192,6 +192,17 @@ def test_a_tensor_that_a_closure_holds_is_a_weight_and_a_write_to_it_is_undone()
     assert len(mod.state) == 1 and not total.any()
 
 
+@pytest.mark.conformance
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("change", [torch.compile, torch.jit.script, torch.ao.quantization.quantize_dynamic])
+def test_a_part_that_is_compiled_scripted_or_dynamically_quantised(change):
+    model = Gated()
+    model.body, x = change(model.body), tensor(3, 5) + 1
+    with torch.compiler.set_stance("force_eager"):
+        expected = arrays(model(x))
+    check_import(recorded(model, x), arrays(x), expected)
+
+
 def in_another_thread(x):
     found = []
     thread = threading.Thread(target=lambda: found.append(x * 2))

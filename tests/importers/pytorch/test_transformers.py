@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 
+import span
 from importers import from_pytorch
 from importers.pytorch.eager.nesting import leaves
 from tests.support.importing import check_import
@@ -150,6 +151,13 @@ def test_architecture_captured_eagerly(name):
     """As it is: a decoder returns its cache, which torch.export cannot take."""
     mod = check_eagerly(build(name, use_cache=True), ARCHITECTURES[name][1]())
     assert next(iter(mod.outputs)) == "last_hidden_state"
+
+
+@pytest.mark.parametrize("name", ["bert", "llama", "t5", "beit"])
+def test_an_export_is_true_to_the_real_call(name):
+    """The library makes its masks in another way while it is exported."""
+    report = span.compare(build(name), inputs=ARCHITECTURES[name][1]())
+    assert report.ok and "does not export" not in str(report), report
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama", "gemma2"])

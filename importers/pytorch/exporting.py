@@ -1,11 +1,13 @@
-"""Every place at which a module stops `torch.export`.
+"""Exporting a module, and finding every place at which it stops `torch.export`.
 
 torch can carry real values beside the fake ones that it traces with, and then goes on with those wherever it would
-have stopped. The module is exported once in that way, and each such place is noted.
+have stopped. The module is exported once more in that way, and each such place is noted.
 """
 
 import contextlib
+import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -21,19 +23,40 @@ from importers.pytorch.eager.journal import Journal
 from importers.pytorch.eager.nesting import leaves
 from importers.pytorch.eager.reads import LENDERS
 from importers.pytorch.eager.stacks import CallStack
-from span.boundary.live import Blocker
+from importers.pytorch.export.decompositions import TRACING
+from span.boundary.live import Blocker, TracingError
 from span.ir.spans import Frame, Origin
 
 _DECIDES = "Python needs a value or a size here that depends on the data"
 _LENDS = "a tensor's elements leave torch here, as for NumPy"
 
 
-def find_blockers(module: Any, arguments: Arguments) -> list[Blocker]:
+def export_module(module: Any, arguments: Arguments, dynamic_shapes: Any) -> Any:
+    args, kwargs = arguments.args, arguments.kwargs
+    if len(set(map(id, arguments.tensors))) < len(arguments.tensors):
+        # Export would read one of the two inputs in the place of both.
+        args, kwargs = arguments.holding([tensor.detach().clone() for tensor in arguments.tensors])
+    try:
+        with _tracing(module, logging.NullHandler()) as printed:
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception as error:  # it runs the model's own code, which may raise anything
+        advice = 'To record one real call instead, pass capture="eager" or --capture eager.'
+        message = f"torch.export cannot export this module: {error}\n{advice}"
+        raise TracingError(message, lambda: _find_blockers(module, arguments)) from error
+    print(printed.getvalue(), end="", file=sys.stderr)
+    return program
+
+
+def _find_blockers(module: Any, arguments: Arguments) -> list[Blocker]:
     """In the order of the call, and once for each line."""
     notes = _Notes(module)
     notes.check_containers((arguments.args, arguments.kwargs), "takes")
     tensors = tuple(tensor.detach().clone() for tensor in arguments.tensors)
-    with Journal(module).applied(), _with_real_values(notes):
+    with (
+        _tracing(module, notes),
+        torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True),
+        warnings.catch_warnings(action="ignore"),
+    ):
         try:
             torch.export.export(_OnTensors(module, arguments, notes), tensors, strict=False)
         except Exception as error:  # it runs the model's own code, which may raise anything
@@ -80,7 +103,6 @@ class _OnTensors(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, module: Any, arguments: Arguments, notes: _Notes) -> None:
         super().__init__()
         self.module = module
-        # Export looks through a module's attributes for tensors, but not into a method.
         self._holding, self._notes = arguments.holding, notes
 
     def forward(self, *tensors: Any) -> list[Any]:
@@ -119,17 +141,15 @@ def _lacks_fake_kernel(operator: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _with_real_values(notes: _Notes) -> Iterator[None]:
+def _tracing(module: Any, handler: logging.Handler) -> Iterator[io.StringIO]:
+    """The module is left as it was. A failing export prints its graph so far, so standard error is held back."""
     log = logging.getLogger("torch.fx.experimental.symbolic_shapes")
-    before = log.handlers, log.propagate, log.level
-    log.handlers, log.propagate = [notes], False
-    log.setLevel(logging.WARNING)
-    try:
-        with (
-            torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            yield
-    finally:
-        log.handlers, log.propagate = before[:2]
-        log.setLevel(before[2])
+    with TRACING, Journal(module).applied(), contextlib.redirect_stderr(io.StringIO()) as printed:
+        before = log.handlers, log.propagate, log.level
+        log.handlers, log.propagate = [handler], False
+        log.setLevel(logging.WARNING)
+        try:
+            yield printed
+        finally:
+            log.handlers, log.propagate = before[:2]
+            log.setLevel(before[2])
