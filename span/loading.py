@@ -26,7 +26,6 @@ def load(
     """
     if original is None:
         return formats.load(path, shape=shape, dtype=dtype, outputs=outputs, **options)
-    from span.debug.sourcemap.originals import mapped_module, own_options
+    from span.debug.sourcemap.originals import load_mapped
 
-    mod = formats.load(path, shape=shape, dtype=dtype, outputs=outputs, **own_options([path], original, options))
-    return mapped_module(mod, original, options)
+    return load_mapped(path, original, {"shape": shape, "dtype": dtype, "outputs": outputs, **options})

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from span.analysis.nodes import all_origins
 from span.analysis.quantization import Encoding
 from span.boundary.format import Source
 from span.data.generation import complete_inputs
@@ -16,9 +17,10 @@ from span.debug.pairing.inputs import comparable
 from span.debug.sourcemap.mapping import NotAConversionError, source_map
 from span.debug.sourcemap.report import SourceMap
 from span.debug.titles import title_of
-from span.errors import SpanError, UsageError
-from span.formats import format_of, share_source, source_of
+from span.errors import SpanError, UnsupportedOpError, UsageError
+from span.formats import format_of, load, share_source, source_of
 from span.ir.dtypes import FLOAT32, Array, convert, is_float
+from span.ir.spans import Span
 from span.ir.values import Value
 from span.module import Module
 from span.support.progress import progress
@@ -38,6 +40,34 @@ def map_sources(model: Any, original: Any, **options: Any) -> SourceMap:
     """
     (source,) = open_sources([model], own_options([model], original, options), None)
     return _Original(original, options).map(source)
+
+
+def load_mapped(path: str | os.PathLike[str], original: Any, options: Mapping[str, Any]) -> Module:
+    """`span.load` with an original, which also gives lines to the nodes that stop the import."""
+    own = own_options([path], original, options)
+    try:
+        mod = load(path, **own)
+    except UnsupportedOpError as error:
+        try:
+            lenient = mapped_module(load(path, **{**own, "unsupported": "opaque"}), original, options)
+        except UnsupportedOpError:
+            raise error from None  # The file does not declare their types, so nothing after them can be imported.
+        raise _placed(error, lenient) from None
+    return mapped_module(mod, original, options)
+
+
+def _placed(error: UnsupportedOpError, mod: Module) -> UnsupportedOpError:
+    by_name = {origin.node: origin for origin in all_origins(mod) if not origin.recovered}
+    placed = {node: by_name.get(node.node, node) for node in error.nodes}
+    lines = [
+        f"  {Span(new.node, (new,)).describe()}"
+        for old, new in placed.items()
+        if new.frames != old.frames or new.scope != old.scope
+    ]
+    message = "\n".join([error.message, *(["In the original, they are:", *lines] if lines else [])])
+    return UnsupportedOpError(
+        message, list(placed.values()), {placed[node]: why for node, why in error.reasons.items()}
+    )
 
 
 def own_options(models: Sequence[Any], original: Any, options: Mapping[str, Any]) -> dict[str, Any]:

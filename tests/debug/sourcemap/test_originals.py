@@ -146,6 +146,14 @@ def test_blame_answers_for_a_node_with_no_converter(original, tmp_path):
     assert "at net.py:4" in span_command("blame", custom, "--original", original, "Rectify_1").stdout
 
 
+def test_an_unsupported_op_is_reported_at_the_originals_line(original, tmp_path):
+    custom = write_onnx(tmp_path / "custom.onnx", activation="local.Rectify")
+    assert "module layer4) at net.py:4" in span_command("check", custom, "--original", original, status=1).stdout
+    with pytest.raises(span.UnsupportedOpError) as raised:
+        span.load(custom, original=original)
+    assert [(node.node, node.location.line) for node in raised.value.nodes] == [("Rectify_1", 4)]
+
+
 def test_the_original_may_be_one_of_the_two_models(model, original):
     assert span_command("compare", original, model, "--original", original, "--on", "none").stderr.count("mapped") == 1
 
