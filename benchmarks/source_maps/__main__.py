@@ -13,6 +13,7 @@ The files are made on first use and kept in build/benchmarks, or where MODELSPAN
 """
 
 import argparse
+import contextlib
 import json
 import logging
 import re
@@ -21,8 +22,11 @@ from collections import Counter
 from functools import cache
 
 import span
+from benchmarks import faults
+from benchmarks.precision_faults.architectures import seeded
 from benchmarks.source_maps.cases import TOOLS, cases
 from benchmarks.source_maps.truth import place_of
+from importers import from_onnx, from_tflite
 from span.debug.sourcemap.nodes import Graph
 
 COLUMNS = ("Files", "Nodes", "Right", "No line", "Wrong", "Unnamed")
@@ -44,12 +48,23 @@ def is_among(place, truth, tool):
     return [scope, line] in truth
 
 
-def measure(case, verbose):
+def with_fault(case):
+    """The file's module, with one wrong op, attribute or weight."""
+    random, is_onnx = seeded(*case), case.file.suffix == ".onnx"
+    plant, importer = (faults.plant_in_onnx, from_onnx) if is_onnx else (faults.plant_in_tflite, from_tflite)
+    for kind in [*random.permutation(faults.KINDS)] * 3:
+        # The file may have no place for this kind, or be left with shapes that do not fit.
+        with contextlib.suppress(ValueError, span.TypeCheckError):
+            return importer(plant(case.file.read_bytes(), kind, random, strip=False)[0])[0]
+    raise LookupError(f"{case.file} has no place for a fault")
+
+
+def measure(case, verbose, faulty=False):
     record = json.loads(case.record.read_text())
     if "failure" in record:
         print(f"  {case.tool} cannot convert {case.network}: {' '.join(record['failure'].split())[:120]}")
         return Counter()
-    mod, counts = span.load(case.file), Counter(Files=1)
+    mod, counts = with_fault(case) if faulty else span.load(case.file), Counter(Files=1)
     try:
         found = span.map_sources(mod, original(case.original))
         nodes, unmapped = found.arithmetic, found.unmapped
@@ -76,13 +91,14 @@ def main():
     parser.add_argument("--split", choices=("tune", "test"), default="test")
     parser.add_argument("--tool", action="append", choices=TOOLS, help="Only this one; may be repeated.")
     parser.add_argument("--network", action="append", help="Only this one; may be repeated.")
+    parser.add_argument("--faults", action="store_true", help="First plant a fault in each file.")
     parser.add_argument("--verbose", action="store_true", help="List each node that is not right.")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.getLogger("span").setLevel(logging.ERROR)
     rows = {tool: Counter() for tool in options.tool or TOOLS}
     for case in cases(options.split, rows, options.network):
-        rows[case.tool].update(measure(case, options.verbose))
+        rows[case.tool].update(measure(case, options.verbose, options.faults))
     rows["All"] = sum(rows.values(), Counter())
     print(f"| Tool | {' | '.join(COLUMNS)} | Share right |\n|{'---|' * (len(COLUMNS) + 2)}")
     for tool, counts in rows.items():

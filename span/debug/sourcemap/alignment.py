@@ -5,6 +5,8 @@ matched by their kind of work, by the values that they depend on, and by their o
 the steps before and after it. A step that is left with candidates in more than one place gets none.
 """
 
+import functools
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
@@ -174,7 +176,10 @@ class _Alignment:
     def _match_the_rest(self) -> None:
         """By elimination. What only hands a shared value on may also be the end of the node that made that value."""
         rest = {step: self._candidates(step) for step in self._workers if step not in self._found}
+        read = functools.reduce(operator.or_, self._theirs.reads.values(), 0)
         for step, candidates in rest.items():
+            if self._ours.reads[step] & ~read:
+                continue  # It reads a value that none of theirs does.
             if step in self._ours.early:
                 self._tie_if_certain(step, [*candidates, *self._producers(step)], Tie.WEAK)
             elif self._kinds[step] == OPAQUE and in_one_node(rest):

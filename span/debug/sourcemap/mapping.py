@@ -34,7 +34,7 @@ def source_map(mod: Module, original: Module, titles: tuple[str, str], params: M
     def visit(run: Run) -> None:
         matching = matched(run)
         evidence.add(matching)
-        likeness.add(matching)
+        likeness.add(run, matching)
 
     try:
         with np.errstate(all="ignore"), collector_paused():
@@ -67,18 +67,18 @@ class _Likeness:
         self._titles = titles
         self._tests: dict[str, Callable[[Step], bool]] = {"layers with weights": is_layer, "nodes": is_arithmetic}
         self._agreeing: dict[str, list[dict[Hashable, bool]]] = {name: [{}, {}] for name in self._tests}
-        self._faults: set[Hashable] = set()
+        self._diverges = False
         self._failure: str | None = None
 
-    def add(self, matching: Matching) -> None:
-        pairing = matching.values.pairing
+    def add(self, run: Run, matching: Matching) -> None:
+        pairing = run.pairing
         traces = pairing.follower.trace, pairing.reference.trace
         for name, counts in self._tests.items():
             for trace, nodes in zip(traces, self._agreeing[name], strict=True):
                 for step in (step for step in trace.steps if step.varies and counts(step)):
                     node = node_of(step.expr)
                     nodes[node] = nodes.get(node, False) or step in matching.agreeing
-        self._faults.update(node_of(step.expr) for step in pairing.pairs if matching.values.is_imposed(step))
+        self._diverges |= run.diverges
         if self._failure is None:
             failed = (
                 (title, trace.failure) for title, trace in zip(self._titles, traces, strict=True) if trace.failure
@@ -100,5 +100,7 @@ class _Likeness:
         )
 
     def notes(self) -> list[str]:
-        differ = "their values differ in places, which `span compare` finds" if self._faults else ""
+        differ = (
+            "their values differ in places, and `span compare` tells whether that is a fault" if self._diverges else ""
+        )
         return list(filter(None, [differ, self._failure]))

@@ -10,7 +10,7 @@ from span.data.given import Given
 from span.debug.compare.cases import Case, Exercise, try_made_up_cases
 from span.debug.judge.layers import OWN_SLACK, Judge
 from span.debug.judge.padding import Padding
-from span.debug.measures import norm
+from span.debug.measures import errors, norm
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
 from span.debug.pairing.layouts import Layout, Probe
@@ -38,6 +38,7 @@ class Run(NamedTuple):
 
     pairing: Pairing
     outputs: Mapping[Step, Step]
+    diverges: bool
 
 
 def for_each_run(mod: Module, original: Module, visit: Callable[[Run], None]) -> None:
@@ -84,14 +85,15 @@ class _Runner:
 
 def _past_faults(pairing: Pairing) -> Run:
     """A search gives up after some faults. It is resumed for as long as layers agree in between."""
-    outputs, agreeing = _output_steps(pairing), -1
+    outputs, agreeing, faults = _output_steps(pairing), -1, 0
     while (now := sum(is_layer(step) and _agrees(pairing, step) for step in pairing.pairs)) > agreeing:
         agreeing = now
         lost = [_output_pair(pairing, *both) for both in outputs.items() if not _agrees(pairing, both[0])]
         search = Search(pairing, lost)
-        if not lost or not list(search) or search.complete:
+        faults += len(list(search)) if lost else 0
+        if search.complete:
             break
-    return Run(pairing, _output_steps(pairing))
+    return Run(pairing, _output_steps(pairing), faults > 0)
 
 
 def _agrees(pairing: Pairing, step: Step) -> bool:
@@ -124,6 +126,8 @@ class _PersistentPairing(Pairing):
 
     def _match(self, step: Step, value: Array) -> tuple[Pair | None, bool]:
         pair, certain = super()._match(step, value)
+        if pair and self._agrees_only_when_clipped(pair, value):
+            return None, False
         if pair or value.size < _FEWEST_ELEMENTS or not step.is_real or not self.follower.is_noisy(step):
             return pair, certain
         near = self._near(value)
@@ -132,6 +136,12 @@ class _PersistentPairing(Pairing):
         pair = self.measured(step, value, *found)
         pair.informative = True
         return pair, True
+
+    def _agrees_only_when_clipped(self, pair: Pair, value: Array) -> bool:
+        """A comparison excuses saturation. But the ReLU that begins a spelled-out PReLU is not that PReLU, clipped."""
+        if not pair.step.saturates or pair.layout is None:
+            return False
+        return errors(value, self.expected(pair)).rms > max(4 * pair.errors.rms, _NEAR / 10)
 
     def _near(self, value: Array) -> list[Step]:
         reference, wanted = self.reference, norm(value)

@@ -163,6 +163,14 @@ def test_a_guard_that_the_original_lacks_is_not_given_the_next_line():
     assert lines(module(named("a", guarded @ const(W1))), original) == {"softmax": [1], "a": [2]}
 
 
+def test_a_condition_on_an_earlier_value_is_not_given_the_next_line():
+    x = placeholder(4, 8)
+    original = module(at(3, at(2, ops.sigmoid(at(1, x @ const(W1)))) @ const(W2)))
+    hidden = named("a", x @ const(W1))
+    gate = named("where", ops.where(named("less", ops.less(hidden, 99.0)), named("act", ops.sigmoid(hidden)), 1.0))
+    assert lines(module(named("b", gate @ const(W2))), original) == {"a": [1], "act": [2], "b": [3]}
+
+
 def test_a_guard_that_only_the_original_has_hides_no_line():
     x = placeholder(1, 4, 8)
     key, value, mask = at(1, x @ const(W1)), at(2, x @ const(W2)), const(np.tril(np.ones((4, 4), bool)))
