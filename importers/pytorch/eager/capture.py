@@ -1,5 +1,7 @@
 """One real call of a module as a `Program`. The module and the caller's arguments are left as they were."""
 
+import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +13,7 @@ from importers.pytorch.dtypes import dtype_named
 from importers.pytorch.eager.arguments import Arguments
 from importers.pytorch.eager.journal import Holdings, Journal, identity
 from importers.pytorch.eager.nesting import dotted, leaves
-from importers.pytorch.eager.recorder import Recorder
+from importers.pytorch.eager.recorder import Recorder, copied
 from importers.pytorch.eager.stacks import CallStack
 from importers.pytorch.eager.tensors import Tensors
 from importers.pytorch.export.graph import ExportNode, Graph, Program, UserInput
@@ -29,9 +31,10 @@ def record_call(
         # Each input is a copy, so that two which were one tensor are still two inputs.
         own = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in arguments.tensors]
         inputs = {}
-        for name, tensor in zip(arguments.names(module), own, strict=True):
+        for name, tensor, example in zip(arguments.names(module), own, arguments.tensors, strict=True):
             tensors.define(tensor, f"input {name}")
-            inputs[f"input {name}"] = UserInput(name, tuple(tensor.shape), dtype_named(tensor.dtype))
+            read = functools.partial(copied, example)
+            inputs[f"input {name}"] = UserInput(name, tuple(tensor.shape), dtype_named(tensor.dtype), recorded=read)
         with journal.applied():
             returned = list(leaves(_run(recorder, module, *arguments.holding(own)), numbers=True))
             outputs = [tensors.argument(x) if isinstance(x, torch.Tensor) else x for _, x in returned]
@@ -40,6 +43,8 @@ def record_call(
         raise InvalidModelError(f"cannot record the call: {reason}") from None
     if not outputs:
         raise InvalidModelError("the call returns no tensor")
+    if recorder.has_drawn:
+        inputs = {key: dataclasses.replace(item, recorded=None) for key, item in inputs.items()}
     given = {**inputs, **tensors.weights}
     graph = Graph(list(given), recorder.nodes, [*outputs, *updates.values()])
     keys = [dotted(path) if any(isinstance(key, str) for key in path) else None for path, _ in returned]

@@ -42,6 +42,7 @@ class Recorder(Watcher):
         super().__init__(journal)
         self.nodes: list[ExportNode] = []
         self.reads = 0
+        self.has_drawn = False
         # The model may catch an exception, so what stops the recording is kept.
         self.refusal: Unsupported | None = None
         self._tensors = tensors
@@ -97,6 +98,7 @@ class Recorder(Watcher):
         else:
             arguments = {name: self._argument(value) for name, value in given.items()}
         written = self._before_writes(schema, given)
+        self.has_drawn |= schema.draws(given)
         # Tensors are known by their place in memory, so one that changes its shape in place becomes a new view.
         node = self._node(
             schema.name.removesuffix("_") if schema.restrides else schema.name, arguments, schema.overload

@@ -22,24 +22,30 @@ class Schema(NamedTuple):
     writes: tuple[str, ...]
     restrides: bool
     makes_views: bool
+    may_draw: bool
 
     def named(self, args: Any, kwargs: Any) -> dict[str, Any]:
         given = dict(zip(self.parameters, args, strict=False))
         return given | {name: kwargs[name] for name in self.parameters if name in kwargs} if kwargs else given
+
+    def draws(self, given: dict[str, Any]) -> bool:
+        """Dropout draws no random numbers outside training, nor does attention with none."""
+        if not self.may_draw or not given.get("train", True):
+            return False
+        return "dropout_p" not in self.parameters or bool(given.get("dropout_p"))
 
 
 @functools.cache
 def schema_of(operator: Any) -> Schema:
     schema = operator._schema
     restrides = torch.Tag.inplace_view in operator.tags and not schema.name.startswith("aten::resize")
+    parameters = tuple(x.name for x in schema.arguments)
     aliases = {x.name: x.alias_info.is_write for x in schema.arguments if x.alias_info}
     # A norm in training updates its statistics, though its schema does not say so.
-    writes = [x.name for x in schema.arguments if aliases.get(x.name) or x.name.startswith("running_")]
-    parameters = tuple(x.name for x in schema.arguments)
+    writes = () if restrides else tuple(name for name in parameters if aliases.get(name) or name.startswith("running_"))
     makes_views = restrides or not all(aliases.values())
-    return Schema(
-        schema.name, schema.overload_name, parameters, () if restrides else tuple(writes), restrides, makes_views
-    )
+    may_draw = torch.Tag.nondeterministic_seeded in operator.tags
+    return Schema(schema.name, schema.overload_name, parameters, writes, restrides, makes_views, may_draw)
 
 
 def tensors_in(*values: Any) -> list[Any]:

@@ -142,12 +142,16 @@ class Weight:
 
 @dataclass
 class UserInput:
-    """A tensor, or with `is_number` a Python number."""
+    """A tensor, or with `is_number` a Python number.
+
+    `recorded` reads its value in a recorded call, unless that call drew random numbers.
+    """
 
     name: str
     shape: Sequence[Dim]
     dtype: DType
     is_number: bool = False
+    recorded: Callable[[], Array] | None = None
 
 
 @dataclass

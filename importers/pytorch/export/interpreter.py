@@ -1,7 +1,7 @@
 """Evaluating an exported program's graph, node by node."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def convert_program(evaluator: Evaluator, program: Program) -> Outputs:
 
     arguments = list(map(read_input, program.graph.inputs, program.inputs))
     guard_inputs(evaluator, program, inputs)
-    results = Interpreter(evaluator).run(program.graph, arguments)
+    results = Interpreter(evaluator, inputs.values()).run(program.graph, arguments)
     named = [ref.name if isinstance(ref, Ref) else "output" for ref in program.graph.outputs]
     returned = [(name, results[index]) for index, name in enumerate(named) if index not in program.mutates]
     keys = program.output_keys if len(program.output_keys) == len(returned) else [None] * len(returned)
@@ -59,8 +59,11 @@ def convert_program(evaluator: Evaluator, program: Program) -> Outputs:
 class Interpreter:
     """With `inline`, the nodes are parts of the one being converted, and have no spans of their own."""
 
-    def __init__(self, evaluator: Evaluator, *, inline: bool = False) -> None:
+    def __init__(
+        self, evaluator: Evaluator, inputs: Collection[tuple[UserInput, Expr]] = (), *, inline: bool = False
+    ) -> None:
         self.evaluator = evaluator
+        self._expectations = expectations.Expectations(evaluator, inputs)
         self._inline = inline
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
@@ -102,9 +105,9 @@ class Interpreter:
             if node.op_type in _HIGHER_ORDER:
                 return _HIGHER_ORDER[node.op_type](self, *arguments.values())
             if node.op_type == expectations.EXPECT:
-                return expectations.expect(self.evaluator, *arguments.values())
+                return self._expectations.expect(*arguments.values())
             if node.recorded:
-                return expectations.stand_in(self.evaluator, node, node.recorded, arguments)
+                return self._expectations.stand_in(node, node.recorded, arguments)
         return self.evaluator.call(node, arguments)
 
     def _fix_sizes(self, result: Any, declared: Any) -> None:

@@ -85,6 +85,27 @@ def test_whatever_python_reads_is_checked(name):
         span.run(mod, [-x.numpy() * 0.3])
 
 
+def test_a_sum_that_cancels_passes_on_the_recorded_inputs():
+    def logs_its_mean(x):
+        y = torch.nn.functional.layer_norm(x, [64])
+        assert f"{y.mean():.3f}"
+        return y
+
+    check(logs_its_mean, tensor(3, 64))
+
+
+def test_a_small_element_is_checked_beside_a_large_one():
+    mod = check(lambda x: x if x.tolist()[1] > 0 else -x, torch.tensor([1000, 0.01]))
+    with pytest.raises(span.ExecutionError, match="recorded call"):
+        span.run(mod, [np.float32([1000, -0.01])])
+
+
+def test_a_random_number_that_python_read_is_not_passed_off_as_the_next():
+    mod, _ = recorded(lambda x: x * torch.rand(()).item(), x := tensor(3))()
+    with pytest.raises(span.ExecutionError, match="recorded call"):
+        span.run(mod, [x.numpy()])
+
+
 def test_views_and_writes():
     def function(x):
         y = x * 2
