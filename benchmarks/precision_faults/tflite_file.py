@@ -85,7 +85,7 @@ class TfliteFile:
     def _value(self, index):
         tensor = self.graph.tensors[index]
         data = self.model.buffers[tensor.buffer].data
-        if index < 0 or data is None or not len(data):
+        if index < 0 or data is None or not len(data) or tensor.type == _TYPES.BOOL:
             return None
         shape = [] if tensor.shape is None else tensor.shape
         if tensor.type == _TYPES.INT4:
@@ -138,8 +138,7 @@ class TfliteFile:
 
     def _weights(self, operator):
         stored = {at: self.graph.tensors[i] for at, i in enumerate(operator.inputs) if self._value(i) is not None}
-        numbers = {at: tensor for at, tensor in stored.items() if tensor.type in _DTYPES}
-        return [at for at, tensor in numbers.items() if tensor.type != _TYPES.INT32 or _is_quantised(tensor)]
+        return [at for at, tensor in stored.items() if tensor.type != _TYPES.INT32 or _is_quantised(tensor)]
 
     def _weight(self, random, operator):
         at = pick(random, self._weights(operator))
