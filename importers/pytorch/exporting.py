@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch._dynamo  # It sets up torch's logs, which must not take the standard error that is held back below.
 import torch._functorch.config
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes

@@ -1,6 +1,7 @@
 """The tensors inside a call's arguments and results: in containers, in objects such as caches, and in subclasses."""
 
 import copy
+import dataclasses
 import enum
 import sys
 import types
@@ -26,7 +27,8 @@ def is_plain_tensor(value: Any) -> bool:
 
 def is_holder(value: Any) -> bool:
     """Whether it is an object whose attributes are its value. Python's own, such as loggers, and modules are shared."""
-    is_pythons = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+    package = type(value).__module__.partition(".")[0]
+    is_pythons = package in sys.stdlib_module_names and not dataclasses.is_dataclass(value)
     return isinstance(value, _PLAIN_HOLDERS) or not (
         is_pythons or isinstance(value, torch.Tensor | torch.nn.Module | type | enum.Enum | types.ModuleType)
     )

@@ -18,7 +18,7 @@ from span.debug.compare.recorded import Recorder
 from span.debug.compare.report import Comparison
 from span.debug.compare.running import RuntimeRecorder
 from span.debug.compare.shipping import Shipping
-from span.debug.compare.sources import MADE_UP_EXAMPLES, open_sources, samples_for
+from span.debug.compare.sources import MADE_UP_EXAMPLES, exported_outputs, open_sources, samples_for
 from span.debug.compare.two_models import TwoModels
 from span.debug.dumps.playback import Playback, playback_of
 from span.debug.dumps.reading import Recorded
@@ -159,7 +159,7 @@ def _compare_two(
     input_pairs, output_pairs = split_pairs(a, b, pairs)
     conventions = {bool(source.format and source.format.channels_last) for source in sources}
     choices = list(arrangements(a, b, input_pairs, across_layouts=len(conventions) > 1))
-    wanted = [outputs] if isinstance(outputs, str) else outputs or None
+    wanted = [outputs] if isinstance(outputs, str) else outputs or exported_outputs(sources, request.findings.note)
     models = TwoModels(choices, request.first, output_pairs, wanted, request.findings, request.exercise, shipping)
 
     def comparer(arrangement: Arrangement, findings: Findings, shipping: Shipping | None) -> TwoModels:

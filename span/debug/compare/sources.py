@@ -1,6 +1,6 @@
 """Opening what `compare` is given: a path, a name, a framework's own object, or a Module."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from span.ir.dtypes import DTypeLike
 from span.ir.types import TensorType
 from span.module import Module
 from span.passes.weights import bind_params_by_name
+from span.support.quoting import printable
 
 # The label of a sample that a model made up for itself.
 MADE_UP_EXAMPLES = "the made-up example"
@@ -92,6 +93,16 @@ def samples_for(sources: Sequence[Source], samples: DataSet) -> DataSet:
         return Given(named=values, label=given.label) if values else given
 
     return DataSet(None, map(flat, samples)) if samples.is_many else DataSet(flat(samples.first))
+
+
+def exported_outputs(sources: Sequence[Source], note: Callable[[str], None]) -> list[str] | None:
+    """A checkpoint returns all that it has. If the other model kept some of that by name, only those are compared."""
+    for own, other in (sources, sources[::-1]):
+        if own.named and own.named.makes_up_examples and other.mod.outputs.keys() < own.mod.outputs.keys():
+            lacking = ", ".join(name for name in own.mod.outputs if name not in other.mod.outputs)
+            note(f"these outputs of {own.named.title} were not exported, and are left out: {printable(lacking)}")
+            return list(other.mod.outputs)
+    return None
 
 
 def _is_nested(given: Given, source: Source) -> bool:

@@ -1,11 +1,15 @@
 """A live module is the truth: what tracing or export got wrong is found, and placed at its line."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import span
+from tests.support.commands import span_command
 from tests.support.pytorch_checks import Function, line_of, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -79,6 +83,13 @@ def test_a_file_is_held_to_the_module_and_not_to_its_export(options):
     assert str(fault.other_span.location) == line_of(OtherOperator.forward, "y.relu()")
     assert span.compare(model, right, [X], **options).ok
     assert not span.compare(wrong, model, [X], **options).ok
+
+
+def test_the_manual_shows_what_the_command_prints(tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "importers" / "pytorch.md").read_text()
+    code, shown = re.search(r"# net.py\n(.*?)```.*?net.py:build\n(.*?)compared with", page, re.DOTALL).groups()
+    (tmp_path / "net.py").write_text(code)
+    assert span_command("compare", tmp_path / "net.py:build", status=1).stdout.startswith(shown)
 
 
 def scaled(y):

@@ -42,11 +42,13 @@ def test_it_keeps_its_head_is_widened_and_follows_the_given_inputs(tmp_path):
     assert span.compare(tmp_path / "llama").ok
 
 
-def test_it_takes_the_inputs_of_the_model_beside_it(tmp_path):
+def test_it_takes_the_inputs_and_outputs_of_the_model_beside_it(tmp_path):
     model, ids = saved(tmp_path / "bert", "bert"), torch.ones(2, 5, dtype=torch.int64)
     examples = {"input_ids": ids, "token_type_ids": ids * 0}
-    torch.onnx.export(model, (), tmp_path / "model.onnx", kwargs=examples, verbose=False)
-    assert span_command("compare", tmp_path / "bert", tmp_path).stdout.startswith("ok: bert matches")
+    model.pooler = None
+    torch.onnx.export(model, (), tmp_path / "model.onnx", kwargs=examples, output_names=["last_hidden_state"])
+    output = span_command("compare", tmp_path / "bert", tmp_path).stdout
+    assert output.startswith("ok: bert matches") and "left out: pooler_output" in output
 
 
 def test_a_picture_is_fitted_to_the_configuration(tmp_path):
