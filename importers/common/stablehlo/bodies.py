@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from importers.common.nodes import Unsupported
 from span import ops
-from span.ir.expr import Call, Expr, Var
+from span.ir.expr import Call, Constant, Expr, Var
 from span.ir.op import Op
 from span.ir.types import TensorType
 from span.ir.visit import walk
@@ -45,3 +45,27 @@ class Traced:
                 raise Unsupported("its body must consist of elementwise operators")
         shape = ops.sizes(tensors[0])
         return [x if x.shape == tensors[0].shape else ops.broadcast_to(x, shape) for x in self._body(tensors)]
+
+    def computes(self, results: Sequence[Expr]) -> bool:
+        """Whether its results are these, which are built on its own `arguments`, step for step."""
+        ours, theirs = ([formula(x, self.arguments) for x in side] for side in (self.results, results))
+        return ours == theirs
+
+
+def formula(result: Expr, arguments: Sequence[Expr]) -> list[tuple[object, ...]]:
+    """Steps that are equal for two expressions only if those compute the same from their own arguments."""
+    numbers: dict[Expr, tuple[object, ...]] = {x: ("argument", at) for at, x in enumerate(arguments)}
+    steps: list[tuple[object, ...]] = []
+    for expr in walk([result], lambda expr: expr not in numbers):
+        if isinstance(expr, Constant):
+            numbers[expr] = "constant", expr.type, expr.data.tobytes()
+        elif isinstance(expr, Call):
+            numbers[expr] = "step", len(steps)
+            steps.append((expr.op, dict(expr.attrs), [numbers[operand] for operand in expr.args]))
+        else:
+            numbers[expr] = "other", expr
+    return [*steps, numbers[result]]
+
+
+def map_(inputs: Sequence[Expr], *, computation: Body) -> Expr:
+    return Traced(computation, inputs).everywhere(inputs)[0]

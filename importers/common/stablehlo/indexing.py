@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from importers.common.stablehlo.bodies import Body, Traced
-from importers.common.stablehlo.shapes import inverse, permuted
+from importers.common.stablehlo.shapes import broadcast, dim_of, inverse, permuted
 from span import ops
+from span.ir.dims import provably_equal
 from span.ir.dtypes import BOOL, INT64
 from span.ir.expr import Expr, const
 from span.ir.op import Op
@@ -29,7 +30,8 @@ class _Windows:
     """
 
     def __init__(self, operand: Expr, batch: Sequence[Size], starts: Mapping[int, Expr], extents: Mapping[int, Size]):
-        self.whole = [axis for axis, size in extents.items() if axis not in starts and size == operand.shape[axis]]
+        full = [axis for axis, size in extents.items() if provably_equal(dim_of(size), operand.shape[axis])]
+        self.whole = [axis for axis in full if axis not in starts]
         self.indexed = [axis for axis in range(operand.rank) if axis not in self.whole]
         walked = [axis for axis in self.indexed if axis in extents]
         self.shape = [*batch, *(extents[axis] for axis in walked)]
@@ -38,11 +40,11 @@ class _Windows:
         for axis in self.indexed:
             position = starts.get(axis, const(0))
             if walked and position.rank:
-                position = ops.expand_dims(ops.broadcast_to(position, batch), axes=range(len(batch), len(self.shape)))
+                position = ops.expand_dims(broadcast(position, batch), axes=range(len(batch), len(self.shape)))
             if axis in walked:
                 at = len(batch) + walked.index(axis)
                 position = position + along_axis(ops.iota(extents[axis]), at, len(self.shape))
-            self.positions.append(ops.broadcast_to(position, self.shape))
+            self.positions.append(broadcast(position, self.shape))
 
     def order(self, window_dims: Sequence[int]) -> list[int]:
         """For each axis as held here, which it is in a tensor that has the windows' axes at `window_dims`."""
@@ -75,7 +77,7 @@ def gather(
     start_indices_batching_dims: Sequence[int] = (),
     start_index_map: Sequence[int],
     index_vector_dim: int,
-    slice_sizes: Sequence[int],
+    slice_sizes: Sequence[Size],
 ) -> Expr:
     """Starts are clamped so that each slice fits."""
     batching = operand_batching_dims, start_indices_batching_dims
@@ -85,8 +87,10 @@ def gather(
     dropped = {*collapsed_slice_dims, *operand_batching_dims}
     windows = _Windows(operand, batch, starts, {a: size for a, size in enumerate(slice_sizes) if a not in dropped})
     source = permuted(operand, windows.indexed + windows.whole)
-    if windows.indexed:
-        picked: Expr = ops.gather_nd(source, ops.stack(windows.positions, -1))
+    if len(windows.indexed) == 1:
+        picked: Expr = ops.gather(source, windows.positions[0], axis=0)
+    elif windows.indexed:
+        picked = ops.gather_nd(source, ops.stack(windows.positions, -1))
     else:
         picked = ops.broadcast_to(source, [*batch, *ops.sizes(source)])
     return permuted(picked, inverse(windows.order(offset_dims)))

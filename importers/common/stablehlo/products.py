@@ -1,10 +1,11 @@
-"""Products and convolutions, as `matmul` and `conv`. Both accumulate in the result's dtype."""
+"""Products and convolutions, as `matmul`, `conv` and `conv_transpose`. They accumulate in the result's dtype."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from importers.common.stablehlo.shapes import inverse, pad, permuted
 from span import ops
-from span.ir.dtypes import BOOL, INT32, DType
+from span.ir.dtypes import BOOL, INT32, DType, is_float
 from span.ir.expr import Expr, const
 from span.ops.shapes import Size, size_product
 
@@ -55,7 +56,7 @@ def convolution(
     rhs: Expr,
     *,
     window_strides: Sequence[int] = (),
-    padding: Sequence[tuple[int, int]] = (),
+    padding: Sequence[Sequence[Size]] = (),
     lhs_dilation: Sequence[int] = (),
     rhs_dilation: Sequence[int] = (),
     window_reversal: Sequence[bool] = (),
@@ -78,9 +79,7 @@ def convolution(
     def layout(batch: int, feature: int, spatial: Sequence[int]) -> list[int]:
         return [batch, *spatial, feature] if last else [batch, feature, *spatial]
 
-    gaps = dict(zip(input_spatial_dimensions, (step - 1 for step in lhs_dilation), strict=False))
     x = _summands(lhs, dtype)
-    x = pad(x, const(0, x.dtype), interior_padding=[gaps.get(axis, 0) for axis in range(x.rank)])
     x = permuted(x, layout(input_batch_dimension, input_feature_dimension, input_spatial_dimensions))
     if batch_group_count > 1:
         # Each group of the batch becomes a group of channels.
@@ -91,30 +90,60 @@ def convolution(
     weight = permuted(
         weight, [kernel_output_feature_dimension, kernel_input_feature_dimension, *kernel_spatial_dimensions]
     )
-    result = _convolved(x, weight, window_strides, padding, rhs_dilation, feature_group_count * batch_group_count, last)
+    ones = [1] * (x.rank - 2)
+    window = _Window(
+        window_strides or ones, padding or [(0, 0)] * len(ones), lhs_dilation or ones, rhs_dilation or ones
+    )
+    result = _convolved(x, weight, window, feature_group_count * batch_group_count, last)
     order = layout(output_batch_dimension, output_feature_dimension, output_spatial_dimensions)
     return ops.cast(permuted(result, inverse(order)), dtype)
 
 
-def _convolved(
-    x: Expr,
-    weight: Expr,
-    strides: Sequence[int],
-    padding: Sequence[tuple[int, int]],
-    dilations: Sequence[int],
-    groups: int,
-    channels_last: bool,
-) -> Expr:
-    """As `conv`, which needs a spatial axis."""
+class _Window(NamedTuple):
+    strides: Sequence[int]
+    padding: Sequence[Any]
+    lhs_dilation: Sequence[int]
+    rhs_dilation: Sequence[int]
+
+
+def _convolved(x: Expr, weight: Expr, window: _Window, groups: int, last: bool) -> Expr:
+    """As `conv`, which needs a spatial axis and fixed padding, and cannot dilate its data."""
     if x.rank == 2:
         result = ops.conv(ops.expand_dims(x, axes=[2]), ops.expand_dims(weight, axes=[2]), groups=groups)
         return ops.squeeze(result, axes=[2])
-    return ops.conv(
+    strides, padding, spacing, dilations = window
+    is_fixed = all(isinstance(width, int) for pair in padding for width in pair)
+    if is_fixed and max(spacing) > 1 and max(strides) == 1 and is_float(x.dtype) and weight.tensor_type.static_shape:
+        return _transposed(x, weight, window, groups, last)
+
+    def on_every_axis(spatial: Iterable[Size]) -> list[Size]:
+        return [0, *spatial, 0] if last else [0, 0, *spatial]
+
+    zero = const(0, x.dtype)
+    x = pad(x, zero, interior_padding=on_every_axis(step - 1 for step in spacing))
+    if not is_fixed:
+        low, high = map(on_every_axis, zip(*padding, strict=True))
+        x, padding = pad(x, zero, edge_padding_low=low, edge_padding_high=high), [(0, 0)] * len(padding)
+    return ops.conv(x, weight, strides=strides, padding=padding, dilations=dilations, groups=groups, channels_last=last)
+
+
+def _transposed(x: Expr, weight: Expr, window: _Window, groups: int, last: bool) -> Expr:
+    """Sliding over dilated data is a transposed convolution with the window reversed, which multiplies no zeros."""
+    outputs, inputs, *taps = weight.tensor_type.static_shape or ()
+    weight = ops.flip(weight, range(2, weight.rank))
+    if groups == 1:
+        weight = ops.move_axis(weight, 1, 0)
+    else:
+        by_group = ops.move_axis(ops.reshape(weight, [groups, outputs // groups, inputs, *taps]), 2, 1)
+        weight = ops.reshape(by_group, [groups * inputs, outputs // groups, *taps])
+    reaches = [(size - 1) * step for size, step in zip(taps, window.rhs_dilation, strict=True)]
+    cut = [(reach - low, reach - high) for reach, (low, high) in zip(reaches, window.padding, strict=True)]
+    return ops.conv_transpose(
         x,
         weight,
-        strides=strides or 1,
-        padding=padding or 0,
-        dilations=dilations or 1,
+        strides=window.lhs_dilation,
+        padding=cut,
+        dilations=window.rhs_dilation,
         groups=groups,
-        channels_last=channels_last,
+        channels_last=last,
     )

@@ -1,4 +1,4 @@
-"""The counter-based generators Threefry and Philox, of Salmon and others, "Parallel random numbers" (2011).
+"""Random numbers, and the generators Threefry and Philox, of Salmon and others, "Parallel random numbers" (2011).
 
 Each turns a key and a counter into a few 32-bit words. Those are held in int64, which every target computes with.
 The specification leaves the words' order open: here the blocks follow each other, as in LiteRT.
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from importers.common.nodes import Unsupported
 from span import ops
-from span.ir.dtypes import INT64, DType
+from span.ir.dtypes import FLOAT64, INT64, DType, is_float
 from span.ir.expr import Expr
 
 _WORD = 2**32 - 1
@@ -18,6 +18,16 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+
+
+def rng(a: Expr, b: Expr, shape: Expr, *, rng_distribution: str) -> Expr:
+    """Uniform in [a, b), or normal with the mean `a` and the deviation `b`. Each run draws afresh."""
+    if rng_distribution == "NORMAL":
+        return a + b * ops.random_normal(shape, dtype=a.dtype)
+    if is_float(a.dtype):
+        return a + (b - a) * ops.random_uniform(shape, dtype=a.dtype)
+    low, high = ops.cast(a, FLOAT64), ops.cast(b, FLOAT64)
+    return ops.cast(ops.floor(low + (high - low) * ops.random_uniform(shape, dtype=FLOAT64)), a.dtype)
 
 
 def rng_bit_generator(initial_state: Expr, *, rng_algorithm: str, shape: Sequence[int], dtype: DType) -> list[Expr]:

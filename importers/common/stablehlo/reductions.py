@@ -1,14 +1,17 @@
-"""Reductions along axes and over windows."""
+"""Reductions along axes."""
 
 from collections.abc import Callable, Sequence
 
 from importers.common.nodes import Unsupported
 from importers.common.stablehlo.bodies import Body, Traced
-from importers.common.stablehlo.shapes import at_least_zero, pad, permuted
+from importers.common.stablehlo.shapes import permuted, scalar
 from span import ops
-from span.ir.expr import Expr
+from span.ir.dtypes import is_float, is_integer
+from span.ir.expr import Call, Expr
+from span.ir.known import concrete
 from span.ir.op import Op
-from span.ops.shapes import Size, size_product
+from span.ops.reductions import value_range
+from span.ops.shapes import size_product
 
 _REDUCTION_OF: dict[Op[...] | None, Callable[..., Expr]] = {
     ops.add: ops.reduce_sum,
@@ -26,44 +29,30 @@ def reduce(inputs: Sequence[Expr], init_values: Sequence[Expr], *, dimensions: S
         shape = [size for axis, size in enumerate(ops.sizes(inputs[0])) if axis not in dimensions]
         return [ops.broadcast_to(value, shape) for value in init_values]
     traced = Traced(body, [*inputs, *inputs])
-    return _after(init_values, _combined(inputs, sorted(dimensions), traced), traced)
+    extreme = _extreme_and_position(inputs, init_values, dimensions, traced)
+    return extreme or after_initial(init_values, combined(inputs, sorted(dimensions), traced), traced)
 
 
-def reduce_window(
-    inputs: Sequence[Expr],
-    init_values: Sequence[Expr],
-    *,
-    window_dimensions: Sequence[Size],
-    window_strides: Sequence[Size] = (),
-    base_dilations: Sequence[int] = (),
-    window_dilations: Sequence[Size] = (),
-    padding: Sequence[tuple[int, int]] = (),
-    body: Body,
-) -> list[Expr]:
-    """A window is reduced one axis at a time. Taking the last first keeps its elements in order."""
-    low, high, gaps = [pair[0] for pair in padding], [pair[1] for pair in padding], [n - 1 for n in base_dilations]
-    values = [
-        pad(x, value, edge_padding_low=low, edge_padding_high=high, interior_padding=gaps)
-        for x, value in zip(inputs, init_values, strict=True)
-    ]
-    traced, ones = Traced(body, [*inputs, *inputs]), [1] * inputs[0].rank
-    geometry = list(zip(window_dimensions, window_strides or ones, window_dilations or ones, strict=True))
-    for axis, (size, stride, dilation) in reversed(list(enumerate(geometry))):
-        if (size, stride) != (1, 1):
-            count = at_least_zero((ops.size(values[0], axis) - (size - 1) * dilation - 1) // stride + 1)
-            taps = ops.expand_dims(ops.iota(count) * stride, axes=[1]) + ops.iota(size) * dilation
-            values = _combined([ops.gather(x, taps, axis=axis) for x in values], [axis + 1], traced)
-    return _after(init_values, values, traced)
+def is_identity(value: Expr, op: Op[...] | None) -> bool:
+    """Whether `value` is known to leave the other operand of `op` as it is."""
+    known = concrete(value)
+    if known is None:
+        return False
+    if op in (ops.maximum, ops.minimum):
+        return bool(known.item() == value_range(value.dtype)[op is ops.minimum])
+    identities: dict[Op[...] | None, int] = {ops.add: 0, ops.logical_or: 0, ops.multiply: 1, ops.logical_and: 1}
+    return op in identities and bool(known.item() == identities[op])
 
 
-def _after(init_values: Sequence[Expr], values: Sequence[Expr], body: Traced) -> list[Expr]:
-    scalars = [ops.reshape(value, []) if value.rank else value for value in init_values]
+def after_initial(init_values: Sequence[Expr], values: Sequence[Expr], body: Traced) -> list[Expr]:
+    """The body of the initial values and what the elements gave."""
+    scalars = list(map(scalar, init_values))
     if (op := body.only_op) and op in _REDUCTION_OF:
-        return [op(values[0], scalars[0])]
+        return [values[0] if is_identity(scalars[0], op) else op(values[0], scalars[0])]
     return body.everywhere([*(ops.broadcast_to(value, ops.sizes(values[0])) for value in scalars), *values])
 
 
-def _combined(values: Sequence[Expr], axes: Sequence[int], body: Traced) -> list[Expr]:
+def combined(values: Sequence[Expr], axes: Sequence[int], body: Traced) -> list[Expr]:
     """A body that is no single op joins neighbours, over and over, until one element is left."""
     if body.only_op in _REDUCTION_OF:
         return [_REDUCTION_OF[body.only_op](values[0], axes=axes)]
@@ -79,3 +68,36 @@ def _combined(values: Sequence[Expr], axes: Sequence[int], body: Traced) -> list
             joined = [ops.concat([new, ops.slice_axis(old, 0, paired)]) for new, old in zip(joined, rows, strict=True)]
         rows, count = joined, (count + 1) // 2
     return [ops.squeeze(x, axes=[0]) for x in rows]
+
+
+def _extreme_and_position(
+    inputs: Sequence[Expr], init_values: Sequence[Expr], dimensions: Sequence[int], body: Traced
+) -> list[Expr] | None:
+    """The results of a reduction of values and their positions, if it is the one that JAX writes for an argmax."""
+    if len(inputs) != 2 or len(dimensions) != 1 or not (is_float(inputs[0].dtype) or is_integer(inputs[0].dtype)):
+        return None
+    (values, positions), (axis,) = inputs, dimensions
+    if (
+        not is_integer(positions.dtype)
+        or not _counts_along(positions, axis)
+        or not is_identity(init_values[1], ops.add)
+    ):
+        return None
+    value, position, other, other_position = body.arguments
+    for beats, op, find in ((ops.greater, ops.maximum, ops.argmax), (ops.less, ops.minimum, ops.argmin)):
+        wins = ops.logical_or(beats(value, other), ops.not_equal(value, value))
+        leads = ops.logical_or(wins, ops.logical_and(ops.equal(value, other), ops.less(position, other_position)))
+        chosen = [ops.where(wins, value, other), ops.where(leads, position, other_position)]
+        if is_identity(init_values[0], op) and body.computes(chosen):
+            return [_REDUCTION_OF[op](values, axes=[axis]), ops.cast(find(values, axis=axis), positions.dtype)]
+    return None
+
+
+def _counts_along(x: Expr, axis: int) -> bool:
+    """Whether `x` is what `iota` makes for this axis."""
+    length, trailing = x.shape[axis], x.rank - 1 - axis
+    for label in ("broadcast_to", "expand_dims", "cast"):
+        if isinstance(x, Call) and x.label == label and 0 not in x.attrs.get("axes", ()):
+            trailing -= len(x.attrs.get("axes", ()))
+            x = x.args[0]
+    return x.label == "iota" and trailing == 0 and x.shape == (length,)

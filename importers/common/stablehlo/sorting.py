@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from importers.common.nodes import Unsupported
-from importers.common.stablehlo.bodies import Body, Traced
+from importers.common.stablehlo.bodies import Body, Traced, formula
 from span import ops
 from span.ir.attributes import normal_axis
 from span.ir.dtypes import INT32
-from span.ir.expr import Call, Constant, Expr
+from span.ir.expr import Call, Expr
 from span.ir.visit import walk
 
 # Comparing all pairs takes memory in the square of this.
@@ -33,23 +33,8 @@ def _compares_keys(comparator: Traced) -> bool:
     (result,) = comparator.results
     if not isinstance(result, Call) or result.op not in (ops.less, ops.greater):
         return False
-    left, right = (_formula(key, comparator.arguments[side::2]) for side, key in enumerate(result.args))
-    return left == right and any(step[0] == "argument" for step in left)
-
-
-def _formula(result: Expr, arguments: Sequence[Expr]) -> list[tuple[object, ...]]:
-    """Steps that are equal for two expressions only if those compute the same from their own arguments."""
-    steps: dict[Expr, tuple[object, ...]] = {}
-    numbers: dict[Expr, int] = {}
-    for expr in walk([result]):
-        numbers[expr] = len(numbers)
-        if isinstance(expr, Call):
-            steps[expr] = expr.op, dict(expr.attrs), [numbers[operand] for operand in expr.args]
-        elif isinstance(expr, Constant):
-            steps[expr] = expr.type, expr.data.tobytes()
-        else:
-            steps[expr] = ("argument", arguments.index(expr)) if expr in arguments else (object(),)
-    return list(steps.values())
+    left, right = (formula(key, comparator.arguments[side::2]) for side, key in enumerate(result.args))
+    return left == right and not set(comparator.arguments).isdisjoint(walk([result]))
 
 
 def _numbers_ahead(inputs: Sequence[Expr], axis: int, comparator: Traced) -> Expr:

@@ -7,6 +7,7 @@ from typing import Any
 from importers.common import stablehlo
 from importers.common.nodes import Unsupported
 from importers.tflite.converters.table import converter, plain
+from importers.tflite.model import OPERATOR_NAMES
 from importers.tflite.nodes import Node
 from importers.tflite.tensor_data import dtype_of
 from span import ops
@@ -54,7 +55,7 @@ def _lowered(function: Callable[..., Any], *operands: Any, options: dict[str, An
     return function(*operands, **options, **decoded)
 
 
-@plain(*(f"STABLEHLO_{name.upper()}" for name in stablehlo.ELEMENTWISE))
+@plain(*{f"STABLEHLO_{name.upper()}" for name in stablehlo.ELEMENTWISE}.intersection(OPERATOR_NAMES.values()))
 def elementwise(*operands: Expr, node: Node) -> Expr:
     return stablehlo.ELEMENTWISE[node.op_type.removeprefix("STABLEHLO_").lower()](*operands)
 
@@ -67,7 +68,7 @@ def compare(a: Expr, b: Expr, *, comparison_direction: int = 0, compare_type: in
 
 @plain("STABLEHLO_CONVERT")
 def convert(x: Expr, *, node: Node) -> Expr:
-    return ops.cast(x, node.dtype)
+    return stablehlo.convert(x, dtype=node.dtype)
 
 
 @plain("STABLEHLO_IOTA")

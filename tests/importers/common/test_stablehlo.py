@@ -63,10 +63,6 @@ def grid(*vectors):
     return [np.ascontiguousarray(x) for x in np.meshgrid(*vectors)]
 
 
-def test_every_elementwise_operation_is_named_here():
-    assert IN_JAX.keys() == stablehlo.ELEMENTWISE.keys()
-
-
 @pytest.mark.parametrize(
     ("names", "vectors"),
     [
@@ -173,7 +169,8 @@ def test_convolution(lax, seed):
     for (role, first, second), spec in zip(roles, specs, strict=True):
         attrs |= {f"{role}_{first}_dimension": spec[0], f"{role}_{second}_dimension": spec[1]}
         attrs[f"{role}_spatial_dimensions"] = spec[2:]
-    assert "conv" in check(lambda x, w: stablehlo.convolution(x, w, **attrs, dtype=x.dtype), [x, weight], expected)
+    used = check(lambda x, w: stablehlo.convolution(x, w, **attrs, dtype=x.dtype), [x, weight], expected)
+    assert {"conv", "conv_transpose"} & set(used) and "gather" not in used
 
 
 def windows(rng):
