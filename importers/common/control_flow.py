@@ -90,6 +90,21 @@ def branch(
     return chosen
 
 
+def switch(builder: Builder, index: Expr, arms: Sequence[Callable[[], _T]], align: Align = _as_lists) -> _T:
+    """The value of the arm at `index`, or of the last if there is none. Halving keeps many arms shallow."""
+
+    def choose(among: range) -> _T:
+        if len(among) == 1:
+            return arms[among[0]]()
+        lower, upper = among[: len(among) // 2], among[len(among) // 2 :]
+        takes_lower = ops.less(index, upper[0])
+        if upper[-1] == len(arms) - 1:
+            takes_lower = ops.logical_and(ops.greater_equal(index, 0), takes_lower)
+        return branch(builder, takes_lower, lambda: choose(lower), lambda: choose(upper), align)
+
+    return choose(range(len(arms)))
+
+
 def _state_after(builder: Builder, arm: _Arm[Any], names: Sequence[str]) -> list[Expr]:
     return [arm.effects.state.get(name) or builder.state[name][0] for name in names]
 

@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 from importers.common.builder import Builder, Restart, as_list
-from importers.common.control_flow import branch, loop
+from importers.common.control_flow import branch, loop, switch
 from importers.common.nodes import Unsupported
 from importers.tensorflow.converters.control import truth
 from importers.tensorflow.dataflow import DATAFLOW_OPS
 from importers.tensorflow.model import Model
 from importers.tensorflow.nodes import CONTROL, PLACEHOLDERS, VARIABLES, Block, Branch, Loop, Node, Tensor
 from importers.tensorflow.values import TensorList, Variable, covering, dereferenced, expr_of, plain, with_expr
-from span import ops
 from span.errors import ConversionError, InvalidModelError
 from span.ir.expr import Constant, Expr, TupleGetItem
 
@@ -113,24 +112,10 @@ class Translation:
     def _branch(self, node: Branch) -> list[Any]:
         ports = sorted(node.wanted - {CONTROL})
         selector = dereferenced(self._value(node.inputs[0]))
-        last = len(node.arms) - 1
-
-        def takes_lower(arms: range, half: int) -> Expr:
-            if not node.by_index:
-                return truth(selector)
-            below = ops.less(selector, arms[half])
-            # An index out of range, on either side, takes the last arm.
-            return ops.logical_and(ops.greater_equal(selector, 0), below) if arms[-1] == last else below
-
-        def choose(arms: range) -> list[Any]:
-            """Halving keeps a long Case shallow."""
-            if len(arms) == 1:
-                return self._run(node.arms[arms[0]], ports)
-            half = len(arms) // 2
-            lower, upper = partial(choose, arms[:half]), partial(choose, arms[half:])
-            return branch(self._builder, takes_lower(arms, half), lower, upper, _align)
-
-        return _at_ports(ports, choose(range(len(node.arms))))
+        arms = [partial(self._run, arm, ports) for arm in node.arms]
+        if node.by_index:
+            return _at_ports(ports, switch(self._builder, selector, arms, _align))
+        return _at_ports(ports, branch(self._builder, truth(selector), arms[0], arms[1], _align))
 
     def _loop(self, node: Loop) -> list[Any]:
         ports = sorted(node.wanted - {CONTROL})
