@@ -1,4 +1,4 @@
-"""Importers from PyTorch, TensorFlow, TFLite and ONNX. Each is loaded when it is first asked for."""
+"""Importers from PyTorch, TensorFlow, TFLite, ONNX and JAX. Each is loaded when it is first asked for."""
 
 import functools
 import importlib
@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from importers.jax.importer import from_jax
     from importers.onnx.importer import from_onnx
     from importers.pytorch.importer import from_pytorch
     from importers.tensorflow.importer import from_tensorflow
     from importers.tflite.importer import from_tflite
 
-__all__ = ["from_onnx", "from_pytorch", "from_tensorflow", "from_tflite"]
+__all__ = ["from_jax", "from_onnx", "from_pytorch", "from_tensorflow", "from_tflite"]
 
 
 def __getattr__(name: str) -> Any:

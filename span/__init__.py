@@ -1,4 +1,4 @@
-"""Modelspan: one typed IR for PyTorch, TensorFlow, TFLite and ONNX models, in which every
+"""Modelspan: one typed IR for PyTorch, TensorFlow, TFLite, ONNX and JAX models, in which every
 expression knows the node, module and Python line that it came from."""
 
 import importlib

@@ -31,11 +31,12 @@ def all_formats() -> Iterator[Format]:
     yield from (SPAN, TFLITE)
 
     # Loading these takes as long as importing a TFLite file does, so it waits until they are needed.
+    from importers.jax.format import FORMAT as JAX
     from importers.onnx.format import FORMAT as ONNX
     from importers.pytorch.format import FORMAT as PYTORCH
     from importers.tensorflow.format import FORMAT as TENSORFLOW
 
-    yield from (PYTORCH, ONNX, TENSORFLOW)
+    yield from (PYTORCH, JAX, ONNX, TENSORFLOW)
     yield from plugin_formats()
 
     # These only name a model of one of the formats above.

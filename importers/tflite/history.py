@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from importers.common.jax_names import scope_of
 from importers.tflite.debug_metadata import DebugMetadata
 from importers.tflite.model import Model, Operator, Subgraph, Tensor
 from span.ir.spans import Frame
@@ -100,5 +101,7 @@ def _described(name: str, op_type: str, frames: tuple[Frame, ...]) -> FusedNode:
     parts = name.split("/")
     if "." in parts[0] and all(modules := [_TORCH_MODULE.fullmatch(part) for part in parts]):
         return FusedNode("pytorch", name, op_type, ".".join(m[1] for m in modules if m and m[1]), frames)
+    if name.startswith("jit("):
+        return FusedNode("jax", name, op_type, scope_of("/".join(parts[:-1])), frames)
     scope = "/".join(part for part in parts[:-1] if not part.startswith("jit("))
-    return FusedNode("jax" if name.startswith("jit(") else "tensorflow", name, op_type, scope, frames)
+    return FusedNode("tensorflow", name, op_type, scope, frames)

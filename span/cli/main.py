@@ -74,7 +74,7 @@ def _fail(message: str, status: int) -> NoReturn:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(span.__version__, prog_name="modelspan")
 def cli() -> None:
-    """Import a PyTorch, TensorFlow, TFLite or ONNX model, and see which part of it each expression is.
+    """Import a PyTorch, TensorFlow, TFLite, ONNX or JAX model, and see which part of it each expression is.
 
     Exit status 0: fine. 1: a finding, such as a mismatch or unsupported ops. 2: bad usage or bad input.
     """

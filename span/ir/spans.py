@@ -42,8 +42,12 @@ next_span_id = itertools.count().__next__
 @functools.lru_cache(maxsize=4096)
 def is_library_file(file: str) -> bool:
     """Whether `file` belongs to a framework, Python or Modelspan, rather than to the model."""
-    path = file.replace("\\", "/")
-    return path.startswith(_OWN_FOLDERS) or _LIBRARY_PATH.search(path) is not None
+    return is_own_file(file) or _LIBRARY_PATH.search(file.replace("\\", "/")) is not None
+
+
+def is_own_file(file: str) -> bool:
+    """Whether `file` belongs to the Modelspan that is running."""
+    return file.replace("\\", "/").startswith(_OWN_FOLDERS)
 
 
 class _Line(NamedTuple):

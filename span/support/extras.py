@@ -10,6 +10,8 @@ _EXTRA_OF_PACKAGE = {
     "torch": "torch",
     "transformers": "huggingface",
     "huggingface_hub": "huggingface",
+    "jax": "jax",
+    "jaxlib": "jax",
     "tensorflow": "tensorflow",
     "keras": "tensorflow",
     "h5py": "tensorflow",

@@ -12,7 +12,7 @@ _Test: TypeAlias = Callable[[Path, bytes], bool]
 
 _SOURCE = "Give the ONNX, TFLite, TensorFlow or PyTorch model that it was made from"
 _NO_GRAPH = "weights without a graph. Load them into the model's class and export that to ONNX or .pt2"
-_UNKNOWN = "is not an ONNX, TFLite, TensorFlow, Keras, PyTorch or .span model, nor any other kind of file that we know"
+_UNKNOWN = "is not an ONNX, TFLite, TensorFlow, Keras, PyTorch, JAX or .span model, nor any other kind that we know"
 # Model.proto numbers its kinds of model from here. ONNX's ModelProto starts alike, but has no such field.
 _FIRST_CORE_ML_TYPE = 200
 
@@ -115,7 +115,7 @@ _BY_CONTENT: list[tuple[_Test, str]] = [
     (_json_with(b"modelTopology", b"weightsManifest"), f"is a TensorFlow.js model. {_TFJS}"),
     (_text(rb"7767517\s"), f"is an ncnn model, which we do not read. {_SOURCE}"),
     (_starts(rb"\x01HEF"), f"is a model compiled for a Hailo chip. {_SOURCE}"),
-    (_starts(rb"ML\xefR"), "is MLIR bytecode. Give the model that it was lowered from"),
+    (_starts(rb"ML\xefR"), "is MLIR bytecode; span.load and from_jax open it, if it holds StableHLO"),
     (_starts(rb"\x7fELF"), f"is a compiled program or library. {_SOURCE}"),
     # Models of other frameworks.
     (_json_with(b"learner"), "is an XGBoost model. Convert it to ONNX with onnxmltools"),

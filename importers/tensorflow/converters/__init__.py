@@ -34,6 +34,7 @@ from importers.tensorflow.converters import (  # noqa: F401
     sparse,
     special,
     variables,
+    xla,
 )
 from importers.tensorflow.converters.table import converter
 

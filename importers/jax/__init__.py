@@ -1,0 +1,1 @@
+"""JAX functions and exports, and StableHLO from any other source."""
