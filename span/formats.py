@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from span.boundary.format import SHARED_OPTIONS, Format, Source
+from span.boundary.decoding import LiveLanguageModel
+from span.boundary.format import SHARED_OPTIONS, Format, Source, comes_from
 from span.boundary.functions import BuiltModel, script_of
 from span.boundary.named import Hints, NamedModel
 from span.errors import InvalidModelError, MissingShapeError, UsageError
@@ -77,6 +78,22 @@ def open_named(model: object, *, trust: bool = False) -> NamedModel | None:
         return model if isinstance(model, NamedModel) else None
     unpack = detect_format(model).unpack
     return unpack(Path(model), trust) if unpack else None
+
+
+def folder_beside(path: Path, *, trust: bool = False) -> NamedModel:
+    """The tokenizer, the configuration and the other parts that lie with a model's file, or in this folder."""
+    from importers.huggingface.folders import beside
+
+    return beside(path, trust=trust)
+
+
+def language_model(model: object) -> LiveLanguageModel | None:
+    """For a live model that writes text by itself."""
+    if not comes_from(model, "transformers") or not getattr(model, "can_generate", bool)():
+        return None
+    from importers.huggingface.decoding import TransformersModel
+
+    return TransformersModel(model)
 
 
 def open_source(model: object, *, hints: Hints | None = None, **options: Any) -> Source:

@@ -1,6 +1,7 @@
 """A folder with its tokenizer and processor, and one that Optimum or onnxruntime-genai exported."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ _VOCABULARIES = (
     "tokenizer.model",
     "spiece.model",
 )
+_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 # Whether the hub is offline is one setting for the whole process.
 HUB_SETTINGS = threading.RLock()
 
@@ -33,13 +35,15 @@ class Folder(NamedModel):
         self._trust = trust
         self._loaded: dict[str, Any] = {}
 
-    def tokenizer(self) -> Any:
+    def has(self, what: str) -> bool:
         # With no such file, transformers would make an empty tokenizer from the configuration.
-        return self._auto("tokenizer", "AutoTokenizer") if holds(self.folder, *_VOCABULARIES) else super().tokenizer()
+        return holds(self.folder, *(_VOCABULARIES if what == "tokenizer" else _PROCESSORS))
+
+    def tokenizer(self) -> Any:
+        return self._auto("tokenizer", "AutoTokenizer") if self.has("tokenizer") else super().tokenizer()
 
     def processor(self) -> Any:
-        has_one = holds(self.folder, "preprocessor_config.json", "processor_config.json")
-        return self._auto("processor", "AutoProcessor") if has_one else super().processor()
+        return self._auto("processor", "AutoProcessor") if self.has("processor") else super().processor()
 
     def _auto(self, what: str, class_name: str) -> Any:
         if what not in self._loaded:
@@ -79,6 +83,26 @@ class Export(Folder):
             listed = "".join(f"\n  {printable(str(path))}" for path in self.parts.values())
             raise UsageError(f"{self.title} is a model in several files; give the path of one of them:{listed}")
         return first
+
+
+class _Neighbours(Folder):
+    """What lies beside one file. If that is one variant of a decoder, the encoder of that variant goes with it."""
+
+    def __init__(self, path: Path, folder: Path, *, trust: bool) -> None:
+        super().__init__(path, folder, trust=trust)
+        variant = re.sub("^decoder(_with_past)?_model(_merged)?", "encoder_model", path.name)
+        encoders = [path.with_name(name) for name in (variant, "encoder_model.onnx") if name != path.name]
+        self.parts = {"encoder": found[0]} if (found := list(filter(Path.is_file, encoders))) else {}
+
+    @property
+    def model(self) -> Path:
+        return self.name
+
+
+def beside(path: Path, *, trust: bool) -> Folder:
+    folder = path if path.is_dir() else path.absolute().parent
+    is_inner = folder.name == "onnx" and not holds(folder, "config.json")
+    return _Neighbours(path, folder.parent if is_inner else folder, trust=trust)
 
 
 @contextlib.contextmanager

@@ -57,9 +57,11 @@ class Encoding:
 
     def step(self, shape: tuple[int, ...]) -> Array:
         """The distance between neighbouring real values, which broadcasts to `shape`."""
-        return np.abs(self._spread(self.scale, shape))
+        return self._spread(np.abs(self.scale), shape)
 
     def real(self, stored: Array) -> Array:
+        if self.block_size and self.scale.size > 1 and not stored.shape[self.axis] % self.block_size:
+            return self._real_by_blocks(stored)
         steps = convert(stored, np.dtype(np.float32)) - self._spread(self.zero_point, stored.shape)
         return np.asarray(steps * self._spread(self.scale, stored.shape))
 
@@ -84,12 +86,23 @@ class Encoding:
             return f"{self.scale.size} scales along axis {self.axis}"
         return f"scale {self.scale.item():.6g} and zero point {self.zero_point.item():g}"
 
+    def _real_by_blocks(self, stored: Array) -> Array:
+        """In place, as a language model's weights are too large to spread their scales beside them."""
+        axis = self.axis % stored.ndim
+        blocks = stored.reshape(*stored.shape[:axis], -1, self.block_size, *stored.shape[axis + 1 :]).astype(np.float32)
+        scale, zero_point = (
+            np.expand_dims(x, axis + 1) if x.size > 1 else x.reshape(()) for x in (self.scale, self.zero_point)
+        )
+        blocks -= zero_point
+        blocks *= scale
+        return blocks.reshape(stored.shape)
+
     def _spread(self, parameter: Array, shape: tuple[int, ...]) -> Array:
         if parameter.size == 1:
             return parameter.reshape(())
         axis = self.axis % len(shape)
         if self.block_size:
-            return np.take(parameter, np.arange(shape[axis]) // self.block_size, axis)
+            return np.repeat(parameter, self.block_size, axis)[(*[slice(None)] * axis, slice(shape[axis]))]
         return parameter.reshape(-1, *[1] * (len(shape) - 1 - axis))
 
 

@@ -58,6 +58,10 @@ class NamedModel(abc.ABC):
         """What a JSON file of the folder holds, as for "config" or "generation_config". Empty if there is none."""
         return {} if self.folder is None else read_settings(self.folder / f"{stem}.json")
 
+    def has(self, what: str) -> bool:
+        """Whether it comes with a "tokenizer", or with a "processor"."""
+        return False
+
     def tokenizer(self) -> Any:
         raise InvalidModelError(f"{self.title} comes with no tokenizer")
 

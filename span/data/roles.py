@@ -47,7 +47,7 @@ _STATE = _whole_word(r"state|[hc]\d?")
 def role_of(name: str, type_: Type) -> Role:
     if not isinstance(type_, TensorType) or kind(type_.dtype) == "string":
         return Role.DATA
-    words = _snake_case(name)
+    words = snake_case(name)
     counts = is_integer(type_.dtype) and type_.dtype.itemsize > 2
     for pattern, role in (*_OF_ANY, *(_OF_INTEGERS if counts else ())):
         if pattern.search(words):
@@ -58,10 +58,10 @@ def role_of(name: str, type_: Type) -> Role:
 
 
 def words_of(name: str) -> set[str]:
-    return set(re.findall("[a-z]+", _snake_case(name)))
+    return set(re.findall("[a-z]+", snake_case(name)))
 
 
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 

@@ -49,12 +49,13 @@ class Symbols:
         self._types = {name: type_ for name, type_ in mod.inputs.items() if isinstance(type_, TensorType)}
         self._roles = {name: role_of(name, type_) for name, type_ in self._types.items()}
         self.all = _symbols(type_.shape for type_ in self._types.values())
+        self._implied = implied_sizes(mod) if Role.CACHE in self._roles.values() else {}
         self.batch = self._batch()
         self._named_past = list(filter(_PAST_LENGTH.fullmatch, self.all))
         self.past = self._past()
         self.decoder = self._decoder()
         derived = self.decoder.totals if self.decoder else ()
-        self.lengths = [name for name in self.all if name not in (*self.batch, *self.past, *derived)]
+        self.lengths = [name for name in self.all if name not in (*self.batch, *self.past, *derived, *self._implied)]
 
     def first(self, known: Mapping[str, Dim]) -> Sizes:
         """A batch of 1, an empty cache, and the least power of two from 32 that fits for every other size."""
@@ -139,7 +140,7 @@ class Symbols:
         return [name for name in self.all if name in leading | rows or "batch" in name.lower()]
 
     def _past(self) -> list[str]:
-        taken = {*self.batch, *_symbols(self._shapes(Role.DATA).values())}
+        taken = {*self.batch, *self._implied, *_symbols(self._shapes(Role.DATA).values())}
         cached = [name for name in _symbols(self._own_shapes(Role.CACHE).values()) if name not in taken]
         return [name for name in dict.fromkeys(self._named_past + cached) if not _WINDOW.search(name)]
 
@@ -162,7 +163,7 @@ class Symbols:
 
     def _solved(self, known: Mapping[str, Dim]) -> Sizes:
         """`known`, and what follows from it: one length for all of a cache, and a mask that covers past and new."""
-        sizes = dict(known)
+        sizes = {**self._implied, **known}
         past = next((sizes[name] for name in self.past if name in sizes), None)
         total = next((sizes[name] for name in self.decoder.totals if name in sizes), None) if self.decoder else None
         if self.decoder and isinstance(total, int):
@@ -215,6 +216,18 @@ class Symbols:
 def choose_sizes(mod: Module, known: Mapping[str, Dim]) -> Sizes:
     """A size for each symbol of the inputs, besides those that are `known`."""
     return Symbols(mod).first(known)
+
+
+def implied_sizes(mod: Module) -> Sizes:
+    """The size of a cache's heads, where a file leaves it open though the entries that are written there fix it."""
+    found: Sizes = {}
+    for write in (expr for expr in mod.exprs() if expr.label in ("scatter_elements", "concat")):
+        if not isinstance(write, Call) or write.rank < 4 or write.attrs["axis"] % write.rank == write.rank - 1:
+            continue
+        held, written = write.args[0].shape[-1], write.args[-1].shape[-1]
+        if isinstance(held, SymbolicDim) and held.name and isinstance(written, int):
+            found[held.name] = written
+    return found
 
 
 def concrete_shape(shape: Shape, sizes: Mapping[str, Dim]) -> list[int]:

@@ -3,12 +3,17 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
-from span.boundary.format import Source
 from span.support.quoting import printable
 
 
-def titles_of(sources: Sequence[Source]) -> tuple[str, str]:
+class Named(Protocol):
+    @property
+    def name(self) -> Path | None: ...
+
+
+def titles_of(sources: Sequence[Named]) -> tuple[str, str]:
     """Two files go by their names, with as many of their folders as tell them apart."""
     paths = [source.name for source in sources]
     depths = range(1, 1 + max(len(_parts(path)) for path in paths if path)) if all(paths) else ()

@@ -15,7 +15,7 @@ from span.ops import elementwise as el
 from span.ops.activations import clip
 from span.ops.checks import FLOATS, REALS, check_shape, common_dtype
 from span.ops.indexing import gather
-from span.ops.shapes import along_axis, iota, size
+from span.ops.shapes import along_axis, expand_dims, iota, reshape, size, sizes
 
 Ties: TypeAlias = Literal["even", "away"]
 
@@ -92,6 +92,13 @@ def dequantize(x: Expr, scale: Expr, zero_point: Expr, *, axis: int = 0, block_s
 @dequantize.def_decomposition
 def _expand_dequantize(x: Expr, scale: Expr, zero_point: Expr, *, axis: int, block_size: int) -> Expr:
     exact = FLOAT32 if not is_integer(x.dtype) else INT64 if x.dtype.itemsize > 2 else INT32
-    steps = el.cast(x, exact) - _spread(el.cast(zero_point, exact), x, axis, block_size)
-    factor = _spread(el.widen(scale), x, axis, block_size)
-    return el.cast(el.cast(steps, factor.dtype) * factor, scale.dtype)
+    parameters, data = [el.cast(zero_point, exact), el.widen(scale)], x
+    if block_size and (shape := x.tensor_type.static_shape) and not shape[axis] % block_size:
+        # Whole blocks get an axis of their own, which spares spreading the parameters over a large weight.
+        at = normal_axis(axis, x.rank)
+        data = reshape(x, [*shape[:at], shape[at] // block_size, block_size, *shape[at + 1 :]])
+        offset, factor = (expand_dims(one, axes=[at + 1]) if one.rank else one for one in parameters)
+    else:
+        offset, factor = (_spread(one, x, axis, block_size) for one in parameters)
+    real = el.cast(el.cast(el.cast(data, exact) - offset, factor.dtype) * factor, scale.dtype)
+    return real if data is x else reshape(real, sizes(x))

@@ -22,12 +22,14 @@ from span.cli.options import (
 )
 from span.cli.output import FINDING, echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
+from span.cli.prompts import prompt_options
 from span.cli.typed_values import split_assignment
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
 from span.support.files import atomic_write
 
 if TYPE_CHECKING:
+    from span.debug.compare.decoding.report import StepRow
     from span.debug.compare.report import Comparison, OutputRow, Row
 
 
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 @click.argument("other", required=False, type=click.Path(path_type=Path))
 @input_options
 @data_option
+@prompt_options
 @click.option("--require", multiple=True, metavar="'top1>=0.99'", help="What the outputs must meet, over all samples.")
 @runtime_options
 @recorded_option("The tensors of a run elsewhere: a .npz file, a folder of .npy files or Polygraphy's JSON.")
@@ -53,6 +56,8 @@ def command(
     preprocessing: Preprocessing,
     seed: int,
     data: Path | None,
+    prompt: Sequence[str] | None,
+    steps: int | None,
     require: Sequence[str],
     running: dict[str, Any],
     recorded: Sequence[Path],
@@ -67,7 +72,7 @@ def command(
     """Find where a model first differs from another, or its import from its own framework."""
     by_hand = dict(split_assignment(text, "--pair", "input=pixel_values") for text in pairs)
     settings: dict[str, Any] = {"pairs": by_hand, "tolerance": tolerance, "seed": seed, "require": require}
-    settings["recorded"] = list(recorded) or None
+    settings |= {"recorded": list(recorded) or None, "prompt": prompt, "steps": steps}
     with progress("comparing"):
         report = span.compare(
             model, other, inputs, data=data, preprocessing=preprocessing, **settings, **running, **importing.keywords
@@ -87,9 +92,15 @@ def command(
 
 
 def _as_json(report: Comparison) -> dict[str, Any]:
-    def plain(row: Row | OutputRow) -> dict[str, Any]:
+    from span.debug.compare.decoding.report import Generation
+
+    def plain(row: Row | OutputRow | StepRow) -> dict[str, Any]:
         return {field.name: getattr(row, field.name) for field in dataclasses.fields(row) if field.repr}
 
+    decoded: dict[str, Any] = {}
+    if isinstance(report, Generation):
+        decoded = {name: getattr(report, name) for name in ("prompts", "texts", "other_texts")}
+        decoded["steps"] = list(map(plain, report.steps))
     return {
         "ok": report.ok,
         "status": report.status,
@@ -102,5 +113,10 @@ def _as_json(report: Comparison) -> dict[str, Any]:
         "other_coverage": report.other_coverage and report.other_coverage._asdict(),
         "outputs": list(map(plain, report.outputs)),
         "rows": list(map(plain, report.rows)),
+        "ranking": [
+            {**plain(row), "output_error": row.output_error, "cause": row.cause, "ranges": row.ranges}
+            for row in (report.ranking if report.shows_ranking else ())
+        ],
         "notes": report.notes,
+        **decoded,
     }

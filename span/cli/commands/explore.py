@@ -19,6 +19,7 @@ from span.cli.options import (
 )
 from span.cli.output import progress
 from span.cli.pages import Page, page_options
+from span.cli.prompts import steps_as_samples
 from span.data.datasets import DataSet
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
@@ -37,6 +38,7 @@ from span.data.samples import fit_inputs
 @target_option
 @device_option
 @importer_options
+@steps_as_samples
 def command(
     model: Path,
     page: Page,

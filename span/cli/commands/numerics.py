@@ -14,6 +14,7 @@ import span
 from span.cli.options import Importing, data_option, importer_options, input_options, model_argument, runtime_options
 from span.cli.output import FINDING, echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
+from span.cli.prompts import steps_as_samples
 from span.data.datasets import DataSet
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
@@ -44,6 +45,7 @@ def _bare_dtype_is_precision(command: Callable[..., None]) -> Callable[..., None
 @page_options()
 @_bare_dtype_is_precision
 @importer_options
+@steps_as_samples
 def command(
     model: Path,
     precision: str | None,

@@ -16,6 +16,7 @@ from span.cli.destinations import MODEL_PATH, check_destination
 from span.cli.options import Importing, data_option, importer_options, input_options, model_argument
 from span.cli.output import FINDING, echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
+from span.cli.prompts import steps_as_samples
 from span.cli.typed_values import split_assignment
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 @json_option
 @page_options()
 @importer_options
+@steps_as_samples
 def command(
     model: Path,
     quantised: Path | None,

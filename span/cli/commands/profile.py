@@ -23,6 +23,7 @@ from span.cli.options import (
 )
 from span.cli.output import echo_blocks, echo_json, json_option, progress
 from span.cli.pages import Page, page_options
+from span.cli.prompts import steps_as_samples
 from span.data.given import Given
 from span.data.preprocessing import Preprocessing
 from span.data.samples import samples
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
 @json_option
 @page_options()
 @importer_options
+@steps_as_samples
 def command(
     model: Path,
     other: Path | None,

@@ -8,6 +8,7 @@ import click
 import span
 from span.cli.options import Importing, data_option, importer_options, input_options, model_argument, runtime_options
 from span.cli.output import echo_blocks, echo_json, json_option, progress
+from span.cli.prompts import steps_as_samples
 from span.data.given import Given
 from span.support.quoting import printable
 
@@ -30,6 +31,7 @@ from span.support.quoting import printable
 )
 @json_option
 @importer_options
+@steps_as_samples
 def command(
     model: Path, running: dict[str, Any], inputs: Given, folder: Path, as_json: bool, importing: Importing, **rest: Any
 ) -> None:

@@ -2,14 +2,17 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from span.data.generation import other_inputs, sizes_of
+from span.data.given import Given
+from span.data.preprocessing import Preprocessing
 from span.debug.pairing.inputs import Arrangement, Feeds
 from span.debug.tracing.tracer import Tracer
+from span.decoding.calls import Carrier
 from span.errors import InputError
 from span.ir.dims import symbols_in
 from span.ir.dtypes import Array, is_float, is_integer
@@ -101,6 +104,23 @@ def try_made_up_cases(
         traces = (tracer.trace([inputs]) for tracer, inputs in zip(tracers, case.calls[0].both, strict=False))
         if any(not untaken.isdisjoint(trace.arms) for trace in traces):
             inspect(case)
+
+
+def cases_in_a_row(
+    arrangement: Arrangement, samples: Iterable[Given], preprocessing: Preprocessing | None, seed: int, steps: int
+) -> Iterator[Case]:
+    """For each sample, so many calls in which each model gets its own outputs back. What is not given varies."""
+    ours, theirs = Carrier(arrangement.a), Carrier(arrangement.b)
+    if not theirs.fed and not arrangement.b.state:
+        ours.require_memory()
+    for given in samples:
+        made = [arrangement.feeds(given, preprocessing, seed + number) for number in range(steps)]
+        calls_a = list(ours.calls([feeds.a for feeds in made]))
+        # Where only the first model's names tell its state, the second is given that.
+        carried = [arrangement.for_b({name: inputs[name] for name in ours.fed}) for inputs in calls_a]
+        calls_b = theirs.calls([{**feeds.b, **held} for feeds, held in zip(made, carried, strict=True)])
+        notes = (*made[0].notes, ours.note or theirs.note)
+        yield Case([Feeds(a, b, notes) for a, b in zip(calls_a, calls_b, strict=True)])
 
 
 def _at_other_sizes(arrangement: Arrangement, first: Feeds, seed: int) -> Iterator[Case]:

@@ -1,5 +1,6 @@
 """`compare`."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +11,10 @@ from span.boundary.format import Source
 from span.data.datasets import Data, DataSet
 from span.data.given import Given, Inputs
 from span.data.preprocessing import Preprocessing
-from span.debug.compare.cases import Case, Exercise, Inspect, try_made_up_cases
+from span.debug.compare.cases import Case, Exercise, Inspect, cases_in_a_row, try_made_up_cases
+from span.debug.compare.decoding.generation import Settings, TwoDecoders
+from span.debug.compare.decoding.replays import Sides
+from span.debug.compare.decoding.request import decoders_for
 from span.debug.compare.findings import Findings
 from span.debug.compare.live import held_to_itself, held_to_themselves
 from span.debug.compare.one_model import OneModel
@@ -18,16 +22,23 @@ from span.debug.compare.recorded import Recorder
 from span.debug.compare.report import Comparison
 from span.debug.compare.running import RuntimeRecorder
 from span.debug.compare.shipping import Shipping
-from span.debug.compare.sources import MADE_UP_EXAMPLES, exported_outputs, open_sources, samples_for
+from span.debug.compare.sources import MADE_UP_EXAMPLES, exported_outputs, open_sources, samples_for, unwrapped
 from span.debug.compare.two_models import TwoModels
-from span.debug.dumps.playback import Playback, playback_of
+from span.debug.dumps.playback import playback_of
 from span.debug.dumps.reading import Recorded
 from span.debug.judge.requirements import parse_requirements
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
 from span.debug.pairing.names import split_pairs
-from span.debug.sourcemap.originals import own_options, with_original
+from span.debug.pairing.unpacking import has_block_weights, unpacked
+from span.debug.sourcemap.originals import mapped_module, own_options, with_original
 from span.debug.titles import title_of, titles_of
+from span.decoding.decoder import Decoder, LiveDecoder, chunks_up_to
+from span.decoding.graphs import GraphDecoder
+from span.decoding.opening import DEFAULT_STEPS, Candidate, check_steps, read_request, with_prompt
+from span.decoding.prompts import Prompt, Prompts, Vocabulary
+from span.decoding.sessions import runtime
 from span.errors import UsageError
+from span.module import Module
 from span.runtimes.child import start_ahead
 from span.runtimes.table import On, check_runtime, runtime_name
 from span.support.collector import collector_paused
@@ -47,6 +58,8 @@ def compare(
     on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
     recorded: Recorded | None = None,
+    prompt: Prompt = None,
+    steps: int | None = None,
     original: Any = None,
     **options: Any,
 ) -> Comparison:
@@ -57,6 +70,9 @@ def compare(
     to those of `b`. `require` lists what the outputs must meet, such as "top1>=0.99". `tolerance` overrides the error
     that one layer may add, as a share of the tensor's largest magnitude.
 
+    Language models decode a `prompt`, which is a text, a list of token ids or a list of either, for so many `steps`.
+    Any other model is called `steps` times in a row, and carries its state or its cache from call to call.
+
     The last model's file runs `on` that runtime, or in that function of a path and a dict of inputs.
     Without it, the file runs once on its own; with "none", it does not. Or it ran elsewhere already, and
     `recorded` holds that run's tensors: a .npz file, a folder of .npy files, Polygraphy's JSON or a dict.
@@ -64,16 +80,26 @@ def compare(
     `options` are the importers' keywords, and each goes to the models that it makes sense for.
     """
     _check_arguments(b, pairs, tolerance, on, None if recorded is not None else on_options)
+    check_steps(steps)
     requirements = parse_requirements(require)
-    samples = _samples(inputs, data, options.get("example_inputs"))
-    models, examples = [a] if b is None else [a, b], _examples(samples.first, preprocessing)
-    sources = open_sources(models, own_options(models, original, options), examples, records=b is not None)
+    samples = _samples(inputs, data, options.get("example_inputs") if prompt is None else None)
+    models = [a] if b is None else [a, b]
+    candidates = [Candidate(unwrapped(model), own_options(models, original, options)) for model in models]
+    if decoders := decoders_for(candidates, samples, prompt, steps):
+        _check_decoding(pairs, recorded, options)
+        decoders = [decoder.rewritten(partial(_mapped, decoder, original, options)) for decoder in decoders]
+        settings = Settings(_titles(candidates, _run_title(on)), requirements, tolerance, on, on_options or {})
+        return _decode(decoders, *read_request(decoders, samples, prompt, seed), steps or DEFAULT_STEPS, settings)
+    samples = samples if prompt is None else with_prompt(candidates, samples, prompt)
+    opened, examples = [candidate.model for candidate in candidates], _examples(samples.first, preprocessing)
+    sources = open_sources(opened, own_options(models, original, options), examples, records=b is not None)
     sources = with_original(sources, original, options)
-    mods = [comparable(source.mod, other.mod) for source, other in zip(sources, sources[::-1], strict=True)]
+    mods = _comparable(sources)
     playback = None if recorded is None else playback_of(recorded, sources[-1], mods[-1], on, on_options or {})
     samples = playback.samples(samples) if playback else samples_for(sources, samples)
-    findings, exercise = Findings(mods, _titles(sources, on, playback), requirements, tolerance), Exercise(mods)
-    request = _Request(samples, preprocessing, seed, findings, exercise)
+    titles = _titles(sources, playback.title if playback else _run_title(on))
+    findings, exercise = Findings(mods, titles, requirements, tolerance), Exercise(mods)
+    request = _Request(samples, preprocessing, seed, steps, findings, exercise)
     if playback is None:
         shipping = _shipping(sources, findings, on, on_options or {})
     else:
@@ -89,16 +115,56 @@ def compare(
     return findings.report()
 
 
+def _decode(
+    decoders: Sequence[Decoder], prompts: Prompts, vocabulary: Vocabulary, steps: int, settings: Settings
+) -> Comparison:
+    """Each file decodes on its own runtime. With one model, the other side is what its files mean."""
+    first, last = decoders[0], decoders[-1]
+    if isinstance(last, GraphDecoder):
+        last = last.on(runtime(settings.on, settings.on_options))
+    elif len(decoders) == 1 and isinstance(last, LiveDecoder):
+        chunks = chunks_up_to(prompts, last.feeding, last.choices(prompts, steps - 1))
+        model, inputs = last.as_one_call(prompts, chunks, every=True)
+        given: dict[str, Any] = {"tolerance": settings.tolerance, "on": settings.on, "on_options": settings.on_options}
+        required = [f"{one.output}:{one}" if one.output else str(one) for one in settings.requirements]
+        return compare(model, None, inputs, require=required, capture="eager", **given)
+    elif settings.on not in (None, "none"):
+        raise UsageError("`on` runs the last model's files, and a live language model decodes in its own framework")
+    if len(decoders) > 1 and isinstance(first, GraphDecoder) and settings.on != "none":
+        first = first.on(runtime(None, {}))
+    return TwoDecoders(Sides(first, last), settings).compare(prompts, vocabulary, steps)
+
+
+def _mapped(decoder: Decoder, original: Any, options: Mapping[str, Any], mod: Module) -> Module:
+    """A live model has its own lines already."""
+    return mapped_module(mod, original, options) if isinstance(decoder, GraphDecoder) else mod
+
+
+def _comparable(sources: Sequence[Source]) -> list[Module]:
+    mods = [comparable(source.mod, other.mod) for source, other in zip(sources, sources[::-1], strict=True)]
+    if len(mods) == 1 or not any(map(has_block_weights, mods)):
+        return mods
+    # Two models that pack their products alike are paired as they are.
+    apart = list(map(unpacked, mods))
+    return mods if all(map(operator.is_not, apart, mods)) and all(map(has_block_weights, mods)) else apart
+
+
 class _Request:
     """The samples that are asked for, and where what they show is kept."""
 
     def __init__(
-        self, samples: DataSet, preprocessing: Preprocessing | None, seed: int, findings: Findings, exercise: Exercise
+        self,
+        samples: DataSet,
+        preprocessing: Preprocessing | None,
+        seed: int,
+        steps: int | None,
+        findings: Findings,
+        exercise: Exercise,
     ) -> None:
         self.findings, self.exercise = findings, exercise
         self.is_made_up = not samples.is_many and not samples.first
         self.is_models_own = samples.first.label == MADE_UP_EXAMPLES
-        self._samples, self._preprocessing, self._seed = samples, preprocessing, seed
+        self._samples, self._preprocessing, self._seed, self._steps = samples, preprocessing, seed, steps
 
     def first(self, arrangement: Arrangement) -> Feeds:
         return arrangement.feeds(self._samples.first, self._preprocessing, self._seed)
@@ -113,7 +179,10 @@ class _Request:
                 self.exercise.note(case)
             return ran
 
-        if self.is_made_up:
+        if self._steps is not None:
+            for case in cases_in_a_row(arrangement, self._samples, self._preprocessing, self._seed, self._steps):
+                counted(case)
+        elif self.is_made_up:
             try_made_up_cases(
                 arrangement, partial(arrangement.feeds, Given(), None), self._seed, self.exercise, counted
             )
@@ -198,6 +267,12 @@ def _check_arguments(b: Any, pairs: Any, tolerance: Any, on: Any, on_options: An
     check_runtime(on, on_options)
 
 
+def _check_decoding(pairs: Any, recorded: Any, options: Mapping[str, Any]) -> None:
+    for name, value in {"pairs": pairs, "recorded": recorded, "outputs": options.get("outputs")}.items():
+        if value is not None and value != {}:
+            raise UsageError(f"language models that decode are compared by their logits, so {name} has no use")
+
+
 def _samples(inputs: Inputs, data: Data, examples: Any) -> DataSet:
     if inputs is None and data is None and examples is not None:
         inputs = examples if isinstance(examples, Mapping | list | tuple) else [examples]
@@ -210,10 +285,9 @@ def _examples(first: Given, preprocessing: Preprocessing | None) -> Any:
     return None if not examples else list(examples.values()) if first.positional else examples
 
 
-def _titles(sources: Sequence[Source], on: On | None, playback: Playback | None) -> tuple[str, str]:
-    if len(sources) == 1:
-        return title_of(sources[0].name) or "the model", playback.title if playback else _run_title(on)
-    return titles_of(sources)
+def _titles(models: Sequence[Source | Candidate], run: str) -> tuple[str, str]:
+    """One model is held to a `run`."""
+    return titles_of(models) if models[1:] else (title_of(models[0].name) or "the model", run)
 
 
 def _run_title(on: On | None) -> str:

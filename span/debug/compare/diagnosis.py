@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from span.debug.compare.attention_parts import attention_part
 from span.debug.measures import errors, is_numeric, widened
 from span.debug.pairing.attribution import misread
 from span.debug.pairing.by_values import Pairing
@@ -23,6 +24,8 @@ from span.text.syntax import format_attribute
 # Attributes that differ between two right models, wherever their layouts do.
 _OF_LAYOUT = frozenset({"channels_last", "axis", "axes", "perm"})
 _LONGEST_SHOWN = 6
+# A factor is shown to four digits.
+_SHOWN = 5e-4
 
 
 class _Side(NamedTuple):
@@ -53,6 +56,9 @@ def cause(pairing: Pairing, found: Divergence, *, follower_first: bool) -> str:
         causes.append("only one side has NaN or Inf")
     elif pair.layout is not None and (factor := _factor(pairing.follower.real(pair.step), pairing.expected(pair))):
         causes.append(f"the second model's result is {1 / factor if follower_first else factor:.4g} times the first's")
+    if part := attention_part(pairing, found):
+        # The ops inside a fused node are our own way of spelling it, and no part of the file.
+        causes = [part, *(one for one in causes if not one.startswith("op "))]
     return "; ".join(causes)
 
 
@@ -147,7 +153,7 @@ def _spacing(side: _Side) -> Array:
 def _factor(value: Array, expected: Array) -> float | None:
     """The multiple of `expected` that `value` is, if that accounts for nearly all of the difference."""
     found = errors(value, expected) if is_numeric(value) and value.size > _LONGEST_SHOWN else None
-    return 1 + found.gain if found and found.gain != -1 and abs(found.gain) > 0.95 * found.rms > 0 else None
+    return 1 + found.gain if found and found.gain != -1 and abs(found.gain) > max(0.95 * found.rms, _SHOWN) else None
 
 
 def _weight_name(step: Step) -> str:

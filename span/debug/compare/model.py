@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from span.analysis.nodes import fixed_exprs
 from span.analysis.quantization import FINEST_FIRST, is_quantized, output_arithmetic
 from span.backends.executor import create_executor
 from span.debug.pairing.outputs import joined, real_outputs
@@ -22,7 +23,9 @@ class Model:
         exprs = mod.exprs()
         draws = any(expr.label in RANDOM for expr in exprs)
         # A trace computes integer operators in floats, which is within a step. The outputs are wanted to the bit.
-        self._exact = create_executor("vm", mod).evaluate() if any(map(is_quantized, exprs)) and not draws else None
+        # Rounded weights alone are traced as they are, and an executor would hold all of them dequantised.
+        rounds = any(map(is_quantized, set(exprs) - fixed_exprs(exprs)))
+        self._exact = create_executor("vm", mod).evaluate() if rounds and not draws else None
 
     @property
     def coarseness(self) -> tuple[int, int]:

@@ -120,6 +120,9 @@ class Ranking:
             nodes = [node for node in dict.fromkeys(map(node_of, site.parts)) if node in by_node]
             nodes = nodes if any(isinstance(part, Control) for part in site.parts) else nodes[-1:]
             numbers = [number for node in nodes for number in by_node[node]] or by_source.get(node_of(site.at))
+            if len(nodes) == 1 and numbers:
+                # A packed product has a row for each of the layers that it stands for.
+                numbers = [number for number in numbers if number in by_source.get(node_of(site.at), ())] or numbers
             if numbers:
                 groups[tuple(numbers)].append(site)
         return sites, groups

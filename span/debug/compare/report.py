@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from span.debug.compare.text import comparison_blocks
 from span.debug.pairing.pairs import Verdict
+from span.errors import counted
 from span.ir.expr import Expr
 from span.ir.spans import Span
 from span.module import Module
@@ -142,6 +143,23 @@ class Comparison(Report):
         """Whether rounding is what there is to explain, so that the ranking is worth its runs."""
         is_coarse = self.precision != "float32" or not all(row.matches for row in self.outputs)
         return is_coarse and not self.faults and any(row.added_error for row in self.rows)
+
+    def distinct_faults(self) -> list[Row]:
+        """Those that the text shows."""
+        return self.faults
+
+    def when(self, fault: Row) -> str:
+        """The words after "divergence" that say when a fault first shows."""
+        times = [f"sample {fault.sample}"] * (self.samples > 1) + [f"step {fault.step}"] * (fault.step > 0)
+        return f", in {' and '.join(times)}" if times else ""
+
+    def course(self) -> Iterable[Block]:
+        """What happened from call to call, where there is more to say than the outputs' figures."""
+        return ()
+
+    def method(self) -> Iterable[Block]:
+        ran = "both ran" if self.other_mod else "it ran"
+        return [f"{ran} on Modelspan's interpreter, on {counted(self.samples, 'sample')}"]
 
     def blocks(self, every_row: bool = False) -> Iterable[Block]:
         return comparison_blocks(self, every_row)

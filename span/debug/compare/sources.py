@@ -56,7 +56,7 @@ def open_sources(
         given["freeze_params"] = True
     if isinstance(given.get("outputs"), str):
         given["outputs"] = [given["outputs"]]
-    openers = [_Opener(_unwrapped(model), given, inputs, shared=len(models) > 1, records=records) for model in models]
+    openers = [_Opener(unwrapped(model), given, inputs, shared=len(models) > 1, records=records) for model in models]
     opened: dict[_Opener, Source] = {}
     leaders = [opener for opener in openers if not opener.follows] or openers[:1]
     for opener in leaders:
@@ -207,7 +207,7 @@ def _has_choice(format_: Format, named: NamedModel | None, model: Any, options: 
     return is_live and stated.isdisjoint({"capture", "dynamic_shapes"})
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     """What an importer returns stands for its module."""
     if isinstance(model, tuple) and len(model) == 2 and isinstance(model[0], Module):
         mod, params = model

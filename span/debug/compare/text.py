@@ -20,9 +20,10 @@ _FIGURES = ("max error ", "relative ", "cosine ", "SQNR dB ")
 
 def comparison_blocks(report: Comparison, every_row: bool) -> Iterator[Block]:
     yield Verdict(f"{report.status}: {report.summary}", report.ok)
-    for number, fault in enumerate(report.faults):
-        yield from ("", f"{'another' if number else 'first'} divergence{_when(report, fault)}")
+    for number, fault in enumerate(report.distinct_faults()):
+        yield from ("", f"{'another' if number else 'first'} divergence{report.when(fault)}")
         yield from fault_lines(fault, two_models=report.other_mod is not None)
+    yield from report.course()
     if report.outputs:
         yield from ("", _outputs(report))
     if every_row:
@@ -35,9 +36,8 @@ def comparison_blocks(report: Comparison, every_row: bool) -> Iterator[Block]:
         for coverage, title in zip((report.coverage, report.other_coverage), report.titles, strict=True)
         if coverage is not None
     ]
-    ran = "both ran" if report.other_mod else "it ran"
     yield from ("", f"paired {' and '.join(shares)}")
-    yield f"{ran} on Modelspan's interpreter, on {counted(report.samples, 'sample')}"
+    yield from report.method()
     yield from report.notes
 
 
@@ -55,11 +55,6 @@ def fault_lines(fault: Row, *, two_models: bool) -> Iterator[str]:
         yield f"  error  {absolute} at most, {relative} of the largest value; cosine {cosine}; SQNR {sqnr} dB"
     if fault.note:
         yield f"  cause  {fault.note}"
-
-
-def _when(report: Comparison, fault: Row) -> str:
-    times = [f"sample {fault.sample}"] * (report.samples > 1) + [f"step {fault.step}"] * (fault.step > 0)
-    return f", in {' and '.join(times)}" if times else ""
 
 
 def _outputs(report: Comparison) -> Table:

@@ -17,10 +17,13 @@ from span.debug.judge.layers import OWN_SLACK, Judge
 from span.debug.judge.padding import Padding
 from span.debug.pairing.by_values import Correspondence, Pairing
 from span.debug.pairing.inputs import Arrangement, Feeds
+from span.debug.pairing.pairs import Divergence
 from span.debug.pairing.reference import Reference
 from span.debug.pairing.regrouping import regrouped_steps
 from span.debug.pairing.search import MOST_FAULTS, Search
 from span.debug.tracing.expansion import composites_to_expand
+from span.debug.tracing.lockstep import Unrounded
+from span.debug.tracing.steps import Step
 from span.debug.tracing.trace import Trace
 from span.ir.dtypes import Array
 
@@ -48,6 +51,10 @@ class TwoModels:
         self._saturation = Saturation(findings)
         self._correspondence: Correspondence = {}
         self._regrouped: set[object] = set()
+        # Moves a fault, with its cause, to where it is best reported.
+        self.place: Callable[..., tuple[Divergence, str]] = lambda pairing, found, cause, **_: (found, cause)
+        # What the rounded weights stood for, in the latest sample.
+        self.unrounded: Mapping[Step, Unrounded] = {}
 
         def outputs_for(choice: Arrangement) -> OutputPairs:
             return OutputPairs(self._a, self._b, output_pairs, wanted, any_order=choice.moves_channels)
@@ -129,6 +136,7 @@ class TwoModels:
         findings, outputs = self._findings, self._outputs.steps(pairing)
         search = Search(pairing, outputs, self._regrouped)
         faults = [(found, cause(pairing, found, follower_first=self._a_follows)) for found in search]
+        faults = [self.place(pairing, *fault, follower_first=self._a_follows) for fault in faults]
         rows = LayerRows(pairing, faults, findings.tolerance, case.purpose, follower_first=self._a_follows)
         findings.add_rows(rows)
         rows.count_coverage(findings)
@@ -139,6 +147,7 @@ class TwoModels:
             findings.worst.meetings = meetings_of(
                 pairing, pairs if self._a_follows else {y: x for x, y in pairs.items()}
             )
+        self.unrounded = pairing.follower.weights
         self._regrouped = self._regrouped or regrouped_steps(pairing)
         if len(faults) >= MOST_FAULTS:
             findings.note(f"the search stopped after {MOST_FAULTS} faults; are these the same weights?")

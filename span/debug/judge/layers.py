@@ -63,7 +63,9 @@ class Judge:
                 value, expected = held, np.clip(widened(expected), low, high)
                 found = errors(value, expected)
         for keeps in () if self.accepts(found, value) else self._padding.readings(value.shape):
-            if self.accepts(kept := errors(value[keeps], expected[keeps]), value):
+            if self.accepts(kept := errors(value[keeps], expected[keeps]), value) and not _masks(
+                value, expected, keeps
+            ):
                 return kept
         return found
 
@@ -136,6 +138,14 @@ def clipping(step: Step, expected: Array) -> Clipping | None:
         return None
     lost = errors(np.where(beyond, np.clip(expected, low, high), expected), expected).rms
     return Clipping(count, expected.size, lost, float(np.min(low)), float(np.max(high)))
+
+
+def _masks(value: Array, expected: Array, keeps: Array) -> bool:
+    """Whether the tensor is a mask, or scores of which only one model hides the padding. There the padding counts."""
+    if not is_informative(expected[keeps]):
+        return True
+    is_along_keys = keeps.ndim > 2 and keeps.strides[-1] != 0 and _is_real(value)
+    return is_along_keys and not np.array_equal(ordinary(widened(value)), ordinary(widened(expected)))
 
 
 def _is_real(value: Array) -> bool:

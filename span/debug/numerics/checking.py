@@ -13,6 +13,8 @@ from span.debug.numerics.on_runtime import RuntimeWatcher
 from span.debug.numerics.report import Finding, Numerics
 from span.debug.numerics.watching import Watcher
 from span.debug.sourcemap.originals import mapped_module
+from span.decoding.prompts import Prompt
+from span.decoding.samples import as_samples
 from span.ir.dtypes import DTypeLike
 from span.module import Module, require_module
 from span.runtimes.table import On, check_runtime
@@ -30,18 +32,21 @@ def check_numerics(
     seed: int = 0,
     on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
+    prompt: Prompt = None,
+    steps: int | None = None,
     original: Any = None,
 ) -> Numerics:
     """Run a module, and find where each NaN or Inf that reaches an output or the state is made.
 
     With a `dtype` such as "float16", also find the values that would overflow or underflow in it.
-    With `data`, it runs on each sample from its initial state.
+    With `data`, it runs on each sample from its initial state. Each of `steps`, after a `prompt` or not, is a sample.
     With `on`, its own file also runs on that runtime, and a NaN or an Inf that only the runtime makes is found too.
     With `original`, the findings have the modules and lines of the model that this one was converted from.
     """
     require_module(mod)
     check_runtime(on, on_options)
     mod = mapped_module(mod, original)
+    inputs, data = as_samples(mod, inputs, data, prompt, steps, preprocessing, seed)
     runtime = None if on is None or on == "none" else RuntimeWatcher(mod, on, on_options or {})
     narrow = None if dtype is None else NarrowFloat(dtype)
     watcher = Watcher(mod, narrow)

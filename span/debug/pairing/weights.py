@@ -30,6 +30,10 @@ _LARGEST_ROUNDING = 1.05
 _COMPENSATED_RMS = 0.6
 # Calibrating by percentile or by least error cuts off up to this share of the weights.
 _MOST_CUT_OFF = 0.02
+# Half a step, and float32's error in working it out. The range of an int4 ends after seven steps.
+_NEAREST = 0.5001
+_LEAST_END = 6.5
+_CHUNK = 1 << 16
 # Beyond this median distance in steps, the two are different weights rather than one that was damaged.
 _DAMAGE = 3
 # The axes along which a converter may fold a scale: none, the outputs', the inputs', or both.
@@ -65,7 +69,11 @@ def unrounded(
     if correlation < _LEAST_CORRELATION:
         return None
     source = convert(layout.apply(reference.run.value(original)), FLOAT32)
-    found = _undone(stored, spacing_of(run, weight), source, may_be_folded=_is_scaled(candidates[original], is_paired))
+    spacing, may_be_folded = spacing_of(run, weight), _is_scaled(candidates[original], is_paired)
+    # A factor near one could pass for no factor, but nothing is folded so slightly into weights that are in blocks.
+    if (not may_be_folded or _is_in_blocks(weight)) and _is_nearest(stored, spacing, source):
+        return Unrounded(source)
+    found = _undone(stored, spacing, source, may_be_folded=may_be_folded)
     if found is not None and found.spread is not None and (dtype := _narrow_float(weight)) is not None:
         # The factor that was folded in had been rounded to that float too.
         return found._replace(spread=found.spread + 0.75 * float_spacing(np.ones((), FLOAT32), dtype))
@@ -80,11 +88,43 @@ def spacing_of(run: Lockstep, weight: Step) -> Array:
         assert source.spacing is not None
         value = run.trace.value(source)
         spacing = source.spacing(value, [run.trace.value(operand) for operand in source.operands])
-        if source is weight:
-            return np.broadcast_to(spacing, weight.shape)
         later = [one for one in steps if not one.spacing]
+        if all(_only_moves(one, source) for one in later):
+            return np.asarray(replayed(later, run.trace.value, {source: np.broadcast_to(spacing, value.shape)})[weight])
         total += np.abs(replayed(later, run.trace.value, {source: value + spacing})[weight] - run.trace.value(weight))
     return total
+
+
+def _only_moves(step: Step, source: Step) -> bool:
+    """Whether the step hands on the source's elements, or is no more than a size or an index on the way."""
+    return (
+        step.index < source.index or not step.is_real or (step.moves and step.label not in ("pad", "concat", "stack"))
+    )
+
+
+def _is_in_blocks(weight: Step) -> bool:
+    while not weight.spacing and weight.operands:
+        weight = weight.operands[0]
+    return isinstance(weight.operation, Call) and bool(weight.operation.attrs.get("block_size"))
+
+
+def _is_nearest(stored: Array, spacing: Array, source: Array) -> bool:
+    """Whether each element is the source's, rounded to the nearest step or cut off by one step at the range's end.
+
+    Most quantisers do just that. It is checked a few rows at a time, as a language model's weights are large.
+    """
+    if stored.strides[0] < stored.strides[-1]:
+        stored, spacing, source = stored.T, spacing.T, source.T
+    rows = max(_CHUNK * len(stored) // stored.size, 1)
+    for at in range(0, len(stored), rows):
+        ours, step, theirs = (whole[at : at + rows] for whole in (stored, spacing, source))
+        gaps = np.abs(ours - theirs)
+        beyond = np.nonzero(~(gaps <= _NEAREST * step))
+        ours, step, theirs = ours[beyond], step[beyond], theirs[beyond]
+        is_cut_off = (np.abs(ours) > _LEAST_END * step) & (np.abs(theirs) > np.abs(ours))
+        if len(ours) > _MOST_CUT_OFF * gaps.size or not (is_cut_off & (gaps[beyond] <= 2 * _NEAREST * step)).all():
+            return False
+    return True
 
 
 def _narrow_float(weight: Step) -> DType | None:

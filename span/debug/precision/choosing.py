@@ -27,6 +27,8 @@ from span.debug.precision.quality import Examiner
 from span.debug.precision.report import Choice, percent
 from span.debug.precision.twins import Twin
 from span.debug.sourcemap.originals import own_options, with_original
+from span.decoding.prompts import Prompt
+from span.decoding.samples import as_samples
 from span.errors import TypeCheckError, UsageError, counted
 from span.ir.dtypes import DType, DTypeLike, as_dtype
 from span.ir.values import Value
@@ -46,6 +48,8 @@ def choose_precision(
     pairs: Mapping[str, str] | None = None,
     seed: int = 0,
     time_limit: float | None = None,
+    prompt: Prompt = None,
+    steps: int | None = None,
     original: Any = None,
     input_dtypes: Mapping[str, DTypeLike] | None = None,
     **options: Any,
@@ -60,7 +64,7 @@ def choose_precision(
     narrow, requirements = _narrow_dtype(dtype, twin), parse_requirements(require)
     if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit >= 0):
         raise UsageError(f"time_limit is a number of seconds, not {time_limit!r}")
-    samples = DataSet(inputs, data)
+    samples = DataSet(*as_samples(model, inputs, data, prompt, steps, preprocessing, seed, options))
     if not samples.first:
         raise UsageError("precision depends on the values that a model sees, so give real samples with --data or data=")
     models, options = [model] if twin is None else [model, twin], {**options, "dtype": input_dtypes}

@@ -11,11 +11,14 @@ import numpy as np
 from span.analysis.costs import estimated_cost, observed_cost
 from span.analysis.nodes import fixed_exprs, is_result, node_of, results_by_node
 from span.data.generation import complete_inputs
+from span.data.samples import fit_inputs
 from span.debug.calls import run_whole_calls
 from span.debug.profile.memory import memory_peak
 from span.debug.profile.report import Profile, ProfileRow, deviation, slowest_first
 from span.debug.profile.timing import Timed, attributed, measured, timing_session
 from span.debug.sourcemap.originals import mapped_module
+from span.decoding.prompts import Prompt
+from span.decoding.samples import as_samples, last_sample
 from span.errors import UsageError
 from span.formats import load, source_of
 from span.ir.dims import Dim, substitute
@@ -40,12 +43,15 @@ def profile(
     on: On | None = None,
     on_options: Mapping[str, Any] | None = None,
     recorded: Paths | None = None,
+    prompt: Prompt = None,
+    steps: int | None = None,
     original: Any = None,
 ) -> Profile:
     """Time a module's kernels on `target`, or its own file's `on` a runtime, and add them up by source node.
 
     The times are those of the fastest of `runs` runs, after one to warm up. Or they are read from the profile that a
     run elsewhere `recorded`, and then the inputs only give the sizes for counting FLOPs and bytes.
+    With a `prompt` or `steps`, the last step is the one that is timed.
     The rows have the modules and lines of `original`, if the model was converted from one.
     """
     check_runtime(on, on_options)
@@ -59,6 +65,8 @@ def profile(
     mod = load(mod) if isinstance(mod, str | os.PathLike) else mod
     require_module(mod)
     mod = mapped_module(mod, original)
+    if prompt is not None or steps is not None:
+        inputs = fit_inputs(mod, last_sample(*as_samples(mod, inputs, None, prompt, steps, None, seed))).values
     feeds = complete_inputs(mod, inputs, seed)
     if recorded is None:
         session = timing_session(mod, target, device, on, on_options or {})

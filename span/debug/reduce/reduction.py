@@ -19,6 +19,8 @@ from span.debug.cutting.graph import cuttable_format
 from span.debug.pairing.inputs import Arrangement, comparable
 from span.debug.reduce.report import Reduction
 from span.debug.sourcemap.originals import own_options, with_original
+from span.decoding.prompts import Prompt
+from span.decoding.samples import as_samples
 from span.errors import RefusalError, UsageError, counted
 from span.runtimes.table import On, check_runtime
 
@@ -36,17 +38,20 @@ def reduce(
     seed: int = 0,
     tolerance: float | None = None,
     random_weights: bool = False,
+    prompt: Prompt = None,
+    steps: int | None = None,
     original: Any = None,
     **options: Any,
 ) -> Reduction:
     """The smallest part of an ONNX or TFLite file that is still wrong, crashes, hangs or is refused `on` a runtime.
 
     That is by default the file's own. The samples are those that `compare` would try, up to the first that fails.
+    Each of `steps`, after a `prompt` or not, is a sample too.
     With `random_weights`, the part's weights are replaced if the failure survives that. `options` are the importer's.
     """
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
         raise UsageError(f"tolerance is a share of a tensor's magnitude, from 0 to below 1, not {tolerance!r}")
-    samples = DataSet(inputs, data)
+    samples = DataSet(*as_samples(model, inputs, data, prompt, steps, preprocessing, seed, options))
     (source,) = with_original(open_sources([model], own_options([model], original, options), None), original, options)
     cuttable_format(source)
     runtime = source.own_runtime if on is None else on

@@ -17,9 +17,10 @@ _COMPOSITES = frozenset(
 
 
 def composites_to_expand(a: Module, b: Module) -> set[str]:
-    """Those that the two models do not have equally often."""
+    """Those that the two models do not have equally often, and attention where an operator has fused it with more."""
     first, second = map(_counts, (a, b))
-    return {name for name in _COMPOSITES if first[name] != second[name]}
+    is_fused = any(expr.label == "attention" and _is_inside_node(expr) for mod in (a, b) for expr in mod.exprs())
+    return {name for name in _COMPOSITES if first[name] != second[name] or (name == "attention" and is_fused)}
 
 
 def expansion(call: Call, composites: Collection[str]) -> Function | None:
@@ -38,6 +39,10 @@ def expansion(call: Call, composites: Collection[str]) -> Function | None:
         assert call.op.decomposition is not None
         body = call.op.decomposition(*alone.args, **alone.attrs)
     return None if body is None else Function(params, body)
+
+
+def _is_inside_node(attention: Expr) -> bool:
+    return attention.span is not None and not attention.span.is_result
 
 
 def _counts(mod: Module) -> Counter[str]:

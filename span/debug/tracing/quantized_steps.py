@@ -69,7 +69,7 @@ class Dequantizer:
         stored, dtype = operands[0], self._call.args[0].dtype
         step = _encoding(self._call, *operands[1:]).step(real.shape)
         if is_integer(dtype):
-            return np.asarray(step * self._steps_off)
+            return np.asarray(step if self._steps_off == 1 else step * self._steps_off)
         if is_narrow(dtype):
             return np.asarray(step * float_spacing(stored, dtype))
         # The levels of a code book.

@@ -1,0 +1,1 @@
+"""Faults that people report in exported language models, planted in small ones."""

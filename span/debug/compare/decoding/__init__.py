@@ -1,0 +1,1 @@
+"""Comparing two language models as they decode."""
