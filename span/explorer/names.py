@@ -44,6 +44,11 @@ def own_label(origin: Origin) -> str:
     return _spelled(origin, "").label
 
 
+def stem(name: str) -> str:
+    """What comes before a name's first number."""
+    return re.split(r"\d", name, maxsplit=1)[0].rstrip("._/:")
+
+
 def shared_start(paths: Iterable[Sequence[str]]) -> Path:
     return tuple(
         names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))

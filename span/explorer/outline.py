@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from span.analysis.nodes import node_of
-from span.explorer.dataflow import Dataflow, titled_functions
-from span.explorer.names import Place, own_label, places, shared_start, told_apart
+from span.errors import counted
+from span.explorer.dataflow import Dataflow, Role, titled_functions
+from span.explorer.names import Place, own_label, places, shared_start, stem, told_apart
 from span.explorer.ordering import acyclic_groups
 from span.ir.expr import Call, Constant, Control, Expr, Function, Var
 from span.ir.spans import Origin
 
 # The page lays out one group at a time, so this bounds its work whatever the size of the model.
 MOST_CHILDREN = 250
+_MOST_APART = 8
 
 Kind: TypeAlias = Literal["module", "prefix", "node", "control", "function", "result", "range", "expr"]
 
@@ -70,7 +72,7 @@ class _Body:
         origins = {expr: origin for expr in exprs if (origin := _origin(expr)) and origin != owner}
         hosts = _hosts(exprs, self._predecessors)
         guests = {expr: origins.pop(expr) for expr in hosts if expr in origins and hosts[expr] in origins}
-        self._levels = self._by_names(origins)
+        self._levels = self._by_names(origins) | _gathered_ends(exprs, flow.roles)
         for expr, origin in guests.items():
             own = [] if origin == origins[hosts[expr]] else _levels(expr, Place((), own_label(origin)), 0)
             self._levels[expr] = [*self._levels[hosts[expr]], *own]
@@ -122,6 +124,20 @@ class _Body:
         carried = map(self._leaf, self._flow.carried.get(control, ()))
         result = Item("result", "result", control.label, expr=control)
         return Item("control", control.label, children=[*carried, *map(self._holders.__getitem__, functions), result])
+
+
+def _gathered_ends(exprs: Sequence[Expr], roles: Mapping[Expr, Role]) -> dict[Expr, list[_Level]]:
+    """Many inputs or outputs that are numbered after one name, as those of a cache are, make one box."""
+    families: dict[tuple[str, Role], list[Expr]] = defaultdict(list)
+    for expr in exprs:
+        if isinstance(expr, Var):
+            families[stem(expr.name), roles[expr]].append(expr)
+    return {
+        expr: [_Level((name, role), "prefix", name, counted(len(members), role))]
+        for (name, role), members in families.items()
+        if name and len(members) > _MOST_APART
+        for expr in members
+    }
 
 
 def _hosts(exprs: Sequence[Expr], predecessors: Mapping[Expr, Sequence[Expr]]) -> dict[Expr, Expr]:

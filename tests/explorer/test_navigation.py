@@ -175,6 +175,7 @@ def test_two_models_are_named_move_together_and_show_which_has_which_value(visit
         "[1, 1]",
         "[2, 2]",
     ]
+    assert texts(page, "#details .weight .side") == ["A", "B"]
     before = [one.bounding_box()["y"] for one in lit]
     lit[1].hover()
     page.mouse.down()
@@ -245,5 +246,5 @@ def test_a_choice_of_precision_lists_what_is_kept_and_plots_the_trade(explore):
     page = explore(choice.source, overlays=[choice])
     assert sorted(texts(page, "#findings .label")) == sorted(one.source_name for one in choice.keep)
     assert boxes(page, ".lit") == ["square"] and "overflows" in page.text_content("#details .verdict")
-    assert page.locator("#plots .point").count() == len(choice.tradeoff) > 1
+    assert page.locator("#plots .point, #plots .cross").count() == len(choice.tradeoff) > 1
     assert "sqnr_db, required 45" in page.text_content("#plots") and page.locator("#plots .bound").count() == 1

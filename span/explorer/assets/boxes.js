@@ -1,6 +1,6 @@
 // The elements of a graph: boxes, the frames and headings of open groups, edges, and the shapes written beside them.
 
-import { svg } from "./dom.js";
+import { clamp, svg } from "./dom.js";
 import { HEADING } from "./layout.js";
 import { pathOf } from "./model.js";
 import { fitted, shortCaption, textWidth } from "./scene.js";
@@ -78,8 +78,10 @@ export function edgeLine({ from, to, back, path }, isLit) {
   return svg("path", { class: kind, d: path, "data-from": source.number, "data-to": target.number });
 }
 
-/** Beside the edge where there is room, and else as far right as its group allows. */
-export function shapeLabel([{ x, y, width, height, parent }, text]) {
-  const last = parent.parent ? parent.x + parent.width - textWidth(text) - 3 : Infinity;
-  return svg("text", { class: "shape", x: Math.min(x + width / 2 + 7, last), y: y + height + 14 }, text);
+/** Beside the edge, as far as the group around it has room. */
+export function shapeLabel([{ x, y, width, height, parent }, text, toTheRight]) {
+  const length = textWidth(text);
+  const start = x + width / 2 + (toTheRight ? 7 : -7 - length);
+  const within = parent.parent ? clamp(start, parent.x + 3, parent.x + parent.width - length - 3) : start;
+  return svg("text", { class: "shape", x: within, y: y + height + 14 }, text);
 }

@@ -7,6 +7,8 @@ const MARGIN = 20;
 // So much of the graph stays in sight, however far it is dragged.
 const LEAST_SHOWN = 80;
 const SCALES = [1, 0.97, 0.94, 0.91, 0.88, READABLE];
+// The style sheet fades so much of the border.
+const FADE = 8;
 const CUT_COST = 6;
 const around = (count, step) =>
   Array.from({ length: count }, (_, index) => Math.ceil(index / 2) * (-1) ** index * step);
@@ -19,9 +21,12 @@ export class Camera {
     Object.assign(this, { element, scene, moved, x: 0, y: 0, scale: 1, width: 0, height: 0 });
   }
 
+  /** Takes note of the pane's size. What was in the middle stays there. */
   measure() {
     const { width, height } = this.element.getBoundingClientRect();
-    Object.assign(this, { width, height });
+    if (width === this.width && height === this.height) return;
+    Object.assign(this, { x: this.x + (width - this.width) / 2, width, height });
+    this.fill();
   }
 
   /** Where an item is on the screen. */
@@ -101,16 +106,16 @@ export class Camera {
   }
 
   /** Whether a box is on the screen whole, or an open group's heading is. */
-  shows(item) {
+  shows(item, inset = 0) {
     const { x, y, width, height } = this.frameOf(item);
-    const across = item.open ? x < this.width && x + width > 0 : x >= 0 && x + width <= this.width;
-    return across && y >= 0 && y + (item.open ? MARGIN : height) <= this.height;
+    const across = item.open ? x < this.width && x + width > 0 : x >= inset && x + width <= this.width - inset;
+    return across && y >= inset && y + (item.open ? MARGIN : height) <= this.height - inset;
   }
 
   /** A box that is cut is worse than one that is out of sight to the side, and one above or below costs nothing. */
   costOf(item) {
     const { x, y, width, height } = this.frameOf(item);
-    if (y >= this.height || y + height <= 0 || this.shows(item)) return 0;
+    if (y >= this.height || y + height <= 0 || this.shows(item, FADE)) return 0;
     return x < this.width && x + width > 0 ? CUT_COST : 1;
   }
 }

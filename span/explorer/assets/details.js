@@ -28,17 +28,17 @@ function reference(page, view, expr, type, within) {
 function verdictCard(page, mark) {
   const { name, sides = [] } = page.overlay;
   const words = [mark.title || name, mark.badge].filter(Boolean).join(": ");
-  const names = sides.map((title, index) => sideName(index, title));
+  const named = (index) => sideName(index, sides[index]);
   return html(
     "div",
     { class: "verdict", "data-finding": mark.tone },
     html("h3", {}, words),
     mark.note ? html("p", {}, mark.note) : "",
-    / against /.test(mark.note) && names.length
-      ? html("p", { class: "order" }, ...names[0], " against ", ...names[1])
+    / against /.test(mark.note) && sides.length
+      ? html("p", { class: "order" }, ...named(0), " against ", ...named(1))
       : "",
     ...columns(
-      names,
+      [0, 1].map(named),
       mark.facts.filter((fact) => fact.length === 3 && fact[1] !== fact[2]),
     ),
     ...pairs(mark.facts.filter((fact) => fact.length === 2)),
@@ -158,8 +158,8 @@ function flowParts(page, view, exprs) {
 function weightParts(page, views) {
   const cards = views.flatMap((view) => {
     const weights = new Map(chosenIn(page, view).flatMap((expr) => expr.weights.map(([role, at]) => [at, role])));
-    const side = views.length > 1 ? page.named(view) : [];
-    return [...weights].map(([at, role], order) => ({ order, card: () => weightCard(role, view.weights[at], side) }));
+    const side = () => (views.length > 1 ? page.named(view) : []);
+    return [...weights].map(([at, role], order) => ({ order, card: () => weightCard(role, view.weights[at], side()) }));
   });
   cards.sort((a, b) => a.order - b.order);
   return part(

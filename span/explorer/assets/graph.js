@@ -199,17 +199,11 @@ export class GraphPane {
     const { camera } = this.graphs[0] ?? {};
     const { width, height } = camera?.element.getBoundingClientRect() ?? {};
     if (width === camera?.width && height === camera?.height) return;
-    const wasHidden = !camera.width;
-    this.render();
-    for (const graph of this.graphs) {
-      graph.camera.fill();
-      graph.follow();
-    }
-    if (wasHidden) this.fit();
+    if (this.render()) this.fit();
     else this.reveal();
   }
 
-  /** Says whether other models are shown than before, which then need fitting. */
+  /** Says whether a graph has come into sight, which then needs fitting. */
   render() {
     const graphs = this.page.drawnViews.map((view) => {
       if (!this.all.has(view)) this.all.set(view, new Graph(this, view));
@@ -219,7 +213,8 @@ export class GraphPane {
     if (changed) byId("graph").replaceChildren(...graphs.map(({ element }) => element));
     this.graphs = graphs;
     byId("graph").classList.toggle("compared", this.page.views.length > 1);
+    const wasHidden = !graphs[0].camera.width;
     for (const graph of graphs) graph.render();
-    return changed;
+    return changed || wasHidden;
   }
 }

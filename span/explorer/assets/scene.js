@@ -176,7 +176,12 @@ function build(view) {
   }
   spreadArrows(edges);
   for (const edge of edges) edge.path = pathOfStops(edge.stops);
-  const shapes = [...types].filter(([, all]) => all.size === 1).map(([item, [type]]) => [item, shapeText(type)]);
+  // A shape is written to the right of its box's edges, unless that is where they all turn.
+  const turnsRight = ({ stops: [first, second] }) => second.x > first.x + 1;
+  const free = new Set(edges.filter((edge) => !turnsRight(edge)).map((edge) => edge.from));
+  const shapes = [...types]
+    .filter(([, all]) => all.size === 1)
+    .map(([item, [type]]) => [item, shapeText(type), free.has(item)]);
   return { root, boxes: boxes.slice(1), edges, shapes };
 }
 

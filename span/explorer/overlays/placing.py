@@ -1,5 +1,6 @@
 """Finds the boxes for an overlay's marks, and writes it as the page's data."""
 
+import json
 import math
 from typing import Any
 
@@ -55,7 +56,8 @@ def _views_of(sides: tuple[Side, Side], views: list[View]) -> tuple[int, int]:
 
 def _plot(plot: Plot, numbers: dict[Mark, int]) -> dict[str, Any]:
     def point(one: Point) -> list[Any]:
-        y = float(f"{one.y:.4g}") if math.isfinite(one.y) else None
+        # JSON has no number for these, and the script reads their names.
+        y = float(f"{one.y:.4g}") if math.isfinite(one.y) else json.dumps(float(one.y))
         return [one.x, y, -1 if one.mark is None else numbers[one.mark]]
 
     rule = plot.rule and [plot.rule[0].x, plot.rule[1]]
