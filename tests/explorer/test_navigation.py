@@ -248,3 +248,23 @@ def test_a_choice_of_precision_lists_what_is_kept_and_plots_the_trade(explore):
     assert boxes(page, ".lit") == ["square"] and "overflows" in page.text_content("#details .verdict")
     assert page.locator("#plots .point, #plots .cross").count() == len(choice.tradeoff) > 1
     assert "sqnr_db, required 45" in page.text_content("#plots") and page.locator("#plots .bound").count() == 1
+
+
+def test_the_steps_of_generation_open_on_the_first_wrong_one_and_its_layer(visit, tmp_path):
+    pytest.importorskip("torch")
+    from tests.support.decoders import Growing, export
+
+    sound = export(Growing(), tmp_path / "sound.onnx")
+    # The prompt has four tokens, so the sixth position is reached in step 2.
+    shifted = export(Growing(shift=lambda positions: positions + (positions >= 5)), tmp_path / "shifted.onnx")
+    options = ["--input", "input_ids=5,17,9,30", "--steps", 4, "--html", tmp_path / "page.html"]
+    span_command("compare", sound, shifted, *options, status=1)
+    page = visit(tmp_path / "page.html")
+    assert facts(page, ".verdict")["step"] == "2"
+    page.select_option("#overlay", label="Steps")
+    assert texts(page, "#findings .label")[:2] == ["step 2", "step 3"] and page.locator("#plots .point").count() == 4
+    assert texts(page, ".graph h3") == ["Asound.onnx", "Bshifted.onnx"]
+    assert facts(page, ".source-node")["module"] == "net.positions"
+    plot = page.locator("#plots .area").bounding_box()
+    page.mouse.click(plot["x"] + 2, plot["y"] + 30)
+    assert page.text_content("#details .verdict h3").startswith("step 0, the prompt")

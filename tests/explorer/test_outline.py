@@ -79,7 +79,7 @@ def test_a_converters_own_node_does_not_cut_a_module_in_two_but_the_models_own_l
 
 def test_the_many_inputs_of_a_cache_are_one_box():
     names = [f"past.{layer}.{part}" for layer in range(5) for part in ("key", "value")]
-    found = tree(span.Module.from_expr(ops.concat(*(span.var(name, (1,)) for name in ["ids", *names]), axis=0)))
+    found = tree(span.Module.from_expr(ops.concat([span.var(name, (1,)) for name in ["ids", *names]], axis=0)))
     assert found == ["ids", {"past": names}, "concat", "output"]
 
 

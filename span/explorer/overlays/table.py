@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from span.debug.compare.decoding.report import Generation
 from span.debug.compare.report import Comparison
 from span.debug.diff.report import Diff
 from span.debug.numerics import Numerics
@@ -10,13 +11,15 @@ from span.debug.precision.report import Choice
 from span.debug.profile.memory import MemoryPeak
 from span.debug.profile.report import Profile, SideBySide
 from span.errors import UsageError
-from span.explorer.overlays import accelerators, changes, comparison, costs, numerics, precision
+from span.explorer.overlays import accelerators, changes, comparison, costs, generation, numerics, precision
 from span.explorer.overlays.interface import Overlay
 from span.module import Module
 from span.partition import Partition
 from span.support.rendering import Report
 
+# A class comes before its base.
 _OVERLAYS: dict[type[Report], Callable[[Any], Iterable[Overlay]]] = {
+    Generation: generation.steps,
     Comparison: comparison.errors,
     Diff: changes.changes,
     Profile: costs.profile,
