@@ -99,3 +99,29 @@ def test_no_command_writes_over_the_file(script):
 )
 def test_mistakes(script, name, reason):
     assert reason in span_command("show", name, status=2).stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_its_examples_give_a_scripted_model_its_shapes(script):
+    script.write_text("import torch\nget = lambda: (torch.jit.script(torch.nn.ReLU()), (torch.eye(2, 3),))")
+    assert span.load("net.py:get").inputs["input"].shape == (2, 3)
+    assert span.compare("net.py:get").ok
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["check"],
+        ["blame", "net.py:10"],
+        ["profile"],
+        ["numerics"],
+        ["optimize"],
+        ["explore"],
+        ["export", "-o", "a.onnx"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_other_commands_take_it(script, arguments):
+    assert span_command(arguments[0], "net.py:build", *arguments[1:]).output
+    assert script.with_suffix(".py.calls").read_text() == "x"
