@@ -19,7 +19,9 @@ from span.ir.dtypes import Array, as_dtype
 from span.ir.spans import Frame, Origin, Span, is_library_file
 from span.support.quoting import printable
 
-_STATIC_HINT = ". If an argument decides a shape or a branch of Python, bind it first, with functools.partial"
+_STATIC_HINT = (
+    ". If an argument is static, or decides a shape or a branch of Python, bind it first, with functools.partial"
+)
 
 
 def trace(model: Callable[..., Any], example_inputs: Any, options: ImportOptions) -> Model:
@@ -138,7 +140,8 @@ def _lowered(function: Callable[..., Any], arguments: Sequence[Any]) -> bytes:
         ).content
     except Exception as error:
         reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0].rstrip('.')}"
-        hint = _STATIC_HINT if isinstance(error, jax.errors.ConcretizationTypeError) else ""
+        is_static = isinstance(error, jax.errors.ConcretizationTypeError) or "static argument" in reason
+        hint = _STATIC_HINT if is_static else ""
         message = f"JAX cannot trace {function.__name__} with these inputs: {printable(reason)}{hint}"
         raise ConversionError(message, _where_raised(error, function.__name__)) from error
 

@@ -1,11 +1,15 @@
 """Giving each operation a name of its own, a scope and frames, from the places that the module has for them."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from importers.common.jax_names import scope_of
 from importers.common.mlir.locations import Place, frames_of
 from importers.common.mlir.nodes import Operation, Region
+
+# A function that is jitted already is traced inside another of its name.
+_JITTED_TWICE = re.compile(r"^(jit\([^/]*\)/)\1")
 
 
 def describe(main: Region, places: dict[Operation, Place]) -> None:
@@ -17,7 +21,7 @@ def describe(main: Region, places: dict[Operation, Place]) -> None:
     frames, uses = frames_of(places[node].stack for node in nodes), Counter[str]()
     helpers = set(_helpers(main, places))
     for node in nodes:
-        given, own = places[node].name, node.op_type.rpartition(".")[2]
+        given, own = _JITTED_TWICE.sub(r"\1", places[node].name), node.op_type.rpartition(".")[2]
         name = f"{given}/{own}" if given and node in helpers else given or own
         while uses[name]:
             uses[name] += 1

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
 
-from span.errors import InvalidModelError
+from span.errors import InvalidModelError, MissingDependencyError
 from span.support.extras import require
 from span.support.native_log import native_log_muted
 from span.support.quoting import printable
@@ -57,6 +57,10 @@ def _register_passes() -> None:
 
 def _new_context() -> Any:
     ir = bindings("ir")
+    if not hasattr(ir, "FusedLoc"):
+        raise MissingDependencyError(
+            f'{_PURPOSE} needs a newer jaxlib. In the Modelspan checkout, run:\n  pip install ".[jax]"'
+        )
     context, registry = ir.Context(), ir.DialectRegistry()
     context.enable_multithreading(False)
     bindings("_mlir_libs._jax_mlir_ext").register_dialects(registry)

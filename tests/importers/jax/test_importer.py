@@ -10,6 +10,7 @@ from jax import lax
 
 import span
 from importers import from_jax
+from importers.jax.format import FORMAT
 from tests.support.importing import check_import, op_names
 from tests.support.jax_checks import check_function, exported, leaves
 from tests.support.matching import assert_matches, sample
@@ -98,6 +99,13 @@ def test_windows_and_extremes_are_their_own_ops():
     assert op_names(mod)[-5:] == ["conv_transpose", "max_pool", "cumsum", "argmax", "cast"]
 
 
+def test_indexing_and_casts_are_as_in_jax():
+    def picked(x):
+        return jnp.take(x, jnp.argmax(x, 1), 1), x.at[1].add(2.0), (x * 400).astype("uint8") // 3
+
+    check_function(picked, X)
+
+
 def warped(x):
     warp = jax.ffi.ffi_call("warp", jax.ShapeDtypeStruct(x.shape, x.dtype))
     return warp(x, gain=np.float32(3)) + jnp.linalg.cholesky(x[:, :3])[0, 0]
@@ -113,6 +121,12 @@ def test_custom_calls_are_unsupported_ops_like_any_other():
     }
     mod, _ = from_jax(warped, example_inputs=X, custom_convert_map=converters)
     assert_matches(span.run(mod, [X]), [3 * X + X[0, 0]])
+
+
+def test_examples_are_flattened_in_the_order_of_the_inputs():
+    examples = {"x": X, "params": PARAMS}
+    assert list(from_jax(dense, example_inputs=examples)[0].inputs) == ["x", "params.b", "params.w"]
+    assert_matches(FORMAT.flatten(examples), [X, PARAMS["b"], PARAMS["w"]])
 
 
 def test_a_file_with_a_custom_call_is_not_run_without_trust(tmp_path):
@@ -159,10 +173,15 @@ def test_a_function_that_cannot_be_traced_is_refused_at_its_line():
         from_jax(dense)
     with pytest.raises(span.ConversionError, match=r"(?s)functools.partial.*test_importer.py:\d+"):
         from_jax(lambda x, count: x if count > 1 else -x, example_inputs=(X, 2))
+    with pytest.raises(span.ConversionError, match=r"functools\.partial"):
+        from_jax(jax.jit(lambda x, count: x[:count], static_argnums=1), example_inputs=(X, 2))
 
 
 def test_without_jaxlib_the_error_has_the_line_that_installs_it(export, monkeypatch, tmp_path):
     (tmp_path / "model").write_bytes(export.serialize())
+    monkeypatch.delattr("jaxlib.mlir.ir.FusedLoc")
+    with pytest.raises(span.MissingDependencyError, match="newer jaxlib"):
+        span.load(tmp_path / "model")
     monkeypatch.setitem(sys.modules, "jaxlib", None)
     with pytest.raises(span.MissingDependencyError, match=r'pip install "\.\[jax\]"'):
         span.load(tmp_path / "model")

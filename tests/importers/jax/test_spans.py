@@ -43,6 +43,10 @@ def test_each_use_of_a_function_has_its_own_scope_and_stack():
         assert [frame.function for frame in tanh.span.node.frames] == ["model", "shared"]
 
 
+def test_a_jitted_function_has_the_names_that_xla_shows():
+    assert from_jax(shared, example_inputs=X)[0].main.body.span.source_name == "jit(shared)/add"
+
+
 def twice(x):
     x = lax.cumsum(lax.logistic(x), 1)
     return lax.cumsum(lax.logistic(x), 1)

@@ -47,6 +47,6 @@ def test_write_the_support_table():
 
 def family_of(function):
     module = function.__module__.rpartition(".")[2]
-    return {"cudnn": "recurrent", "strided_slice": "slicing", "control": "identities"}.get(
+    return {"cudnn": "recurrent", "strided_slice": "slicing", "control": "identities", "xla": "compiled modules"}.get(
         module, module.replace("_", " ")
     )
