@@ -1,25 +1,13 @@
 """ONNX's entry in the table of formats."""
 
-from pathlib import Path
 from typing import Any
 
 from importers.onnx.detection import is_onnx
+from importers.onnx.spelling import SPELLING
 from span.boundary.cutting import FileGraph
-from span.boundary.format import SHARED_OPTIONS, Format, Source, SourceNames, Spelling
+from span.boundary.format import SHARED_OPTIONS, Format, Source
 from span.boundary.recording import Session
 from span.module import Module
-from span.runtimes.onnxruntime_profile import unfused
-
-# How onnxruntime and TensorRT quote a node or a tensor.
-_QUOTES = (
-    r"\bName: ?'(.+?)'(?: Status Message|$)",
-    r"\b[Nn]ode with name '(.+?)'",
-    r"\bwith name: (.+?) and operator",
-    r"\bNode ?\((.+?)\) (?:Op|of type|output|has)\b",
-    r"\bnode name: ?(.+?)\)",
-    r"ForeignNode\[(.+?)\.\.\.(.+?)\]",
-    r"-> \"(.+?)\"\]",
-)
 
 
 def _load(model: Any, **options: Any) -> Module:
@@ -40,14 +28,6 @@ def _cut(source: Source) -> FileGraph:
     return OnnxGraph(source)
 
 
-def _names(mod: Module, path: Path | None) -> SourceNames:
-    if path is None:
-        return SourceNames()
-    from importers.onnx.names import source_names
-
-    return source_names(path)
-
-
 FORMAT = Format(
     "onnx",
     lambda path, head: is_onnx(head),
@@ -58,5 +38,5 @@ FORMAT = Format(
     reference=_reference,
     cut=_cut,
     runtime="onnxruntime",
-    spelling=Spelling(_QUOTES, unfused, _names),
+    spelling=SPELLING,
 )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from importers.pytorch.file_kinds import file_kind
+from importers.pytorch.spelling import SPELLING
 from span.boundary.format import SHARED_OPTIONS, Format, Source, comes_from, flat_arrays
 from span.boundary.live import LiveModel
 from span.boundary.recording import Session
@@ -62,6 +63,7 @@ FORMAT = Format(
     recognizes=lambda model: comes_from(model, "torch"),
     needs_examples=_needs_examples,
     reference=_reference,
+    spelling=SPELLING,
     flatten=_flatten,
     live=_live,
 )

@@ -3,7 +3,8 @@
 from typing import Any
 
 from importers.tensorflow.containers import container_of
-from span.boundary.format import SHARED_OPTIONS, Format, Source, Spelling, comes_from
+from importers.tensorflow.spelling import SPELLING
+from span.boundary.format import SHARED_OPTIONS, Format, Source, comes_from
 from span.boundary.recording import Session
 from span.module import Module
 
@@ -28,5 +29,5 @@ FORMAT = Format(
     recognizes=lambda model: comes_from(model, "tensorflow", "keras", "tf_keras"),
     reference=_reference,
     channels_last=True,
-    spelling=Spelling([r"\{\{node (.+?)\}\}"]),
+    spelling=SPELLING,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -24,23 +25,41 @@ SHARED_OPTIONS = frozenset(
 
 
 class SourceNames(NamedTuple):
-    """What a message may call a node besides its name: its position, and the name of a tensor that it makes."""
+    """What a message may call a node besides its name: its position, and the name of a tensor that it makes.
+
+    Where each subgraph counts from zero, `inner` has the nodes of branches and loop bodies by their positions.
+    """
 
     nodes: Mapping[int, str] = {}
     producers: Mapping[str, str] = {}
+    inner: Mapping[int, Sequence[str]] = {}
+
+
+def plain_kind(op_type: str) -> str:
+    """A type without its namespace, its capitals and its underscores."""
+    return re.split(r"[:.]", op_type)[-1].replace("_", "").lower()
 
 
 @dataclass(frozen=True)
 class Spelling:
     """How the tools of a format refer to its nodes, in messages and in profiles.
 
-    Each group of a pattern in `quotes` is a quoted name, and the surest pattern comes first. `unfused` strips from a
-    name what a runtime adds when it replaces the node. `names(mod, path)` gets a path only for a file of this format.
+    Each pattern in `quotes` matches a sentence about one node. A group without a name holds a node's or a tensor's
+    name, and these may stand beside it:
+
+    - `number`: the node's position in the file.
+    - `op`: its type, which must agree with the model. `ops` is a list of types, separated by commas.
+    - `kernel`: a type in the runtime's own words, which helps to choose among fused nodes and need not agree.
+    - `place`: the path of its module, with slashes, of which parts may be missing.
+
+    `kind` gives one word for all the ways in which tools write a type. `unfused` strips from a name what a runtime
+    adds when it replaces the node. `names(mod, path)` gets a path only for a file of this format.
     """
 
     quotes: Sequence[str] = ()
     unfused: Callable[[str], str] = lambda name: name
     names: Callable[[Module, Path | None], SourceNames] = lambda mod, path: SourceNames()
+    kind: Callable[[str], str] = plain_kind
 
 
 def flat_arrays(examples: Any) -> list[Array]:
