@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from span.backends.onnx_export.export import to_onnx
     from span.data.preprocessing import Preprocessing
     from span.debug.compare.comparison import compare
+    from span.debug.diff.differ import diff
     from span.debug.numerics import check_numerics
     from span.debug.precision.choosing import choose_precision
     from span.debug.profile.profiling import profile
@@ -64,6 +65,7 @@ _LAZY = {
     "check_numerics": "span.debug.numerics",
     "choose_precision": "span.debug.precision.choosing",
     "compare": "span.debug.compare.comparison",
+    "diff": "span.debug.diff.differ",
     "explore": "span.explorer.page",
     "extract": "span.passes.extraction",
     "legalize": "span.passes.legalization",
@@ -126,6 +128,7 @@ __all__ = [
     "compare",
     "const",
     "create_executor",
+    "diff",
     "explore",
     "extract",
     "legalize",

@@ -30,7 +30,7 @@ _NOUNS: dict[Kind, tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class Change:
-    """One difference. `span` is in the first model and `other_span` in the second; a model that lacks the node has none.
+    """One difference. `span` is in the first model and `other_span` in the second, where each has the node.
 
     `distance` is how far a weight moved: the norm of the difference, over the norm of the first model's weight.
     `exprs` and `other_exprs` are the expressions concerned, which for a weight are the layer that reads it.
@@ -88,7 +88,9 @@ class Diff(Report):
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.{3 if share >= 1 else 2}g}%" if share < 10 else f"{100 * share:,.0f}%"
+    if share > 100:
+        return "more than 10,000%"
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{100 * share:,.0f}%"
 
 
 def _by_module(changes: Sequence[Change]) -> dict[str, list[Change]]:
