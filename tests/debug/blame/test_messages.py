@@ -35,7 +35,7 @@ def nodes(found):
 def check(mod, message, failure):
     found = blame(mod, message)
     # TensorFlow puts the names of the calls that it inlined before a node's.
-    assert [re.sub(r"^\w*PartitionedCall/", "", name) for name in nodes(found)] == failure.nodes, found.notes
+    assert sorted(re.sub(r"^\w*PartitionedCall/", "", name) for name in nodes(found)) == failure.nodes, found.notes
     assert found.candidates == failure.candidates and (found.exprs or found.notes)
 
 

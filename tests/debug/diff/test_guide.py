@@ -29,8 +29,9 @@ def test_diff(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     page = (DOCS / "diff.md").read_text()
     monkeypatch.chdir(tmp_path)
-    Path("versions.py").write_text(re.search(r"```python\n(# versions.py\n.*?)```", page, re.DOTALL)[1])
-    runpy.run_path("versions.py")
+    for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", page, re.DOTALL):
+        Path(name).write_text(code)
+        runpy.run_path(name)
     check_sessions(page)
     through_conversion = span_command("diff", "new.pt2", "old.onnx", status=1).stdout
     assert "1 op changed, 1 attribute changed, " in through_conversion.splitlines()[0]
