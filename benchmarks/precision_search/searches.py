@@ -62,7 +62,7 @@ def automatic_mixed_precision(name, bound, limit, *, rounding=True):
     from onnxconverter_common.float16 import convert_float_to_float16 as convert
 
     feeds, right, model = samples(name)[0], tools.expected(name)[0], onnx.load(floats(name))
-    lists = {"tried": None, "passed": [node.name for node in model.graph.node]}
+    lists = {"tried": None, "passed": None}
     one_sample = tool.get_tensor_values_using_ort
 
     def run(candidate, feed, names=None):
@@ -84,6 +84,8 @@ def automatic_mixed_precision(name, bound, limit, *, rounding=True):
         tools.timed(limit) as row,
     ):
         tool.auto_convert_mixed_precision(model, feeds[0], is_good, keep_io_types=True)
+    if lists["passed"] is None:
+        return row
     mixed = convert(onnx.load(floats(name)), node_block_list=lists["passed"], keep_io_types=True)
     return {**row, "share": tools.share_of_nodes(name, set(lists["passed"])), **_judged(name, mixed, rounding=True)}
 

@@ -56,7 +56,9 @@ def _with_rounding(model):
     """The CPU provider computes in float32, and drops the casts between two nodes unless an output parts them."""
     model = onnx.shape_inference.infer_shapes(model)
     halves = {x.name: x for x in model.graph.value_info if x.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
-    nodes = []
+    # A cast down and up again between two float32 nodes is a converter's leftover, which any runtime drops.
+    computed = {name for node in model.graph.node if node.op_type != "Cast" for name in (*node.input, *node.output)}
+    halves, nodes = {name: value for name, value in halves.items() if name in computed}, []
     for node in model.graph.node:
         held = [name for name in node.output if name in halves]
         node.output[:] = [f"{name}#unrounded" if name in halves else name for name in node.output]

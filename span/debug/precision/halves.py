@@ -23,7 +23,7 @@ from span.debug.numerics.sums import inner_sum
 from span.debug.precision.coarsening import Coarsening, Reason
 from span.debug.ranges import Range, arrays_in, range_of
 from span.errors import UsageError
-from span.ir.dtypes import FLOAT32, DType, convert, float_limits
+from span.ir.dtypes import FLOAT32, Array, DType, convert, float_limits
 from span.ir.expr import Call, Control, Expr, Function, TupleGetItem
 from span.ir.values import Value
 from span.module import Module
@@ -156,7 +156,22 @@ def _noun(call: Call) -> str:
 def _rounded(value: Value, dtype: DType) -> Value:
     if isinstance(value, tuple):
         return tuple(_rounded(field, dtype) for field in value)
-    return convert(convert(value, dtype), FLOAT32) if value.dtype == FLOAT32 else value
+    if value.dtype != FLOAT32:
+        return value
+    is_plain = dtype == np.float16 and value.size > 1 and max(value.max(), -value.min()) <= np.finfo(np.float16).max
+    return to_nearest_float16(value) if is_plain else convert(convert(value, dtype), FLOAT32)
+
+
+def to_nearest_float16(values: Array) -> Array:
+    """For float32 within float16's range. NumPy's cast takes twice as long, and far longer on subnormal results.
+
+    Adding 1.5 * 2**13 times a value's power of two pushes out just the 13 bits that float16 lacks.
+    """
+    bits = np.maximum(values.view(np.int32) & 0x7F800000, (127 - 14) << 23)
+    bits += (13 << 23) | (1 << 22)
+    rounded: Array = values + bits.view(FLOAT32)
+    rounded -= bits.view(FLOAT32)
+    return rounded
 
 
 class _Result(Site):

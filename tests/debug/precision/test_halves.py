@@ -8,6 +8,7 @@ import pytest
 
 import span
 from span import ops
+from span.debug.precision.halves import to_nearest_float16
 from span.debug.precision.search import Search
 from tests.support.commands import span_command
 from tests.support.debugging import given, module, node, weight
@@ -57,6 +58,14 @@ def test_a_square_that_overflows_is_kept_and_told_once_for_all_blocks():
     )
     # A block has 2,048 FLOPs in its product, 64 each in its square, mean and quotient, and 4 in its root.
     assert choice.kept_share == pytest.approx(132 / 2244)
+
+
+def test_the_quick_rounding_is_numpy_s_at_every_float16_and_around_every_tie():
+    halves = np.arange(0x7C00, dtype="uint16").view("float16").astype("float32")
+    ties = (halves[1:] + halves[:-1]) / 2
+    values = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    values = np.concatenate([values, -values])
+    np.testing.assert_array_equal(to_nearest_float16(values), values.astype("float16").astype("float32"))
 
 
 def test_bfloat16_has_the_range_and_is_written_as_it_is():
