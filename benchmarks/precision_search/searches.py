@@ -98,11 +98,12 @@ def _by_local_error(name):
     weights = debugger.compute_weight_error(matching, lambda exact, rounded: tools.sqnr(rounded, exact))
     debugger.modify_model_output_intermediate_tensors(tools.int8(name), path := FOLDER / "trial.onnx")
     saved = debugger.collect_activations(str(path), iter(samples(name)[0]))
-    results = debugger.compute_activation_error(debugger.create_activation_matching(saved))
+    matching = debugger.create_activation_matching(saved)
+    results = {tensor: tools.sqnr(np.stack(x["post_qdq"]), np.stack(x["pre_qdq"])) for tensor, x in matching.items()}
     scores = {
         node.name: min(
             [weights.get(tensor, np.inf) for tensor in node.input]
-            + [results[tensor]["qdq_err"] for tensor in node.output if tensor in results],
+            + [results[tensor] for tensor in node.output if tensor in results],
             default=np.inf,
         )
         for node in onnx.load(floats(name)).graph.node

@@ -40,6 +40,8 @@ class Holders:
                 self._layers.update(dict.fromkeys(piece.stands_for, piece.nodes))
         for site in sites:
             site.nodes = site.nodes or self._around(site.at) or frozenset([node_of(site.at)])
+            if isinstance(site, Piece):
+                site.nodes = site.nodes.union(*map(self._around, site.quantised_reads))
 
     def _is_inner(self, expr: Expr) -> bool:
         is_data = not isinstance(expr, Function) and (not isinstance(expr.type, TensorType) or is_float(expr.dtype))

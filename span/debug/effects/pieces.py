@@ -56,7 +56,10 @@ class Rounding(TwinSite):
 
 
 class Piece(TwinSite):
-    """A part of the twin. `stands_for` holds the float model's expressions that it replaces."""
+    """A part of the twin. `stands_for` holds the float model's expressions that it replaces.
+
+    Of those that it reads, the twin has the `quantised_reads` only as integers, and it is this piece that rounds them.
+    """
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class Piece(TwinSite):
     ) -> None:
         self.at, self.reads, self.function, self.parts = at, reads, function, parts
         self.stands_for: Sequence[Expr] = ()
+        self.quantised_reads: Sequence[Expr] = ()
         self._causes, self._holds = causes, holds
         self._clipped = ""
         self._inputs: Range | None = None

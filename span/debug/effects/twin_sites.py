@@ -156,7 +156,14 @@ class _Cutter:
             # The two models' types disagree here. The piece is left out, as one that was never paired is.
             return
         function = Function(params.values(), body)
-        self.sites.append(Piece(crossing.source, list(params), function, parts, causes, self._holds))
+        piece = Piece(crossing.source, list(params), function, parts, causes, self._holds)
+        piece.quantised_reads = self._quantised_reads(parts)
+        self.sites.append(piece)
+
+    def _quantised_reads(self, parts: Sequence[Expr]) -> list[Expr]:
+        """Integers are no cut if they resemble nothing, as when a mask has stretched their range."""
+        reads = (expr.operands[0] for expr in parts if expr.label == "quantize" and expr.operands[0] in self.cuts)
+        return [self.cuts[x].source for x in reads if all(reader.label == "quantize" for reader in self._readers[x])]
 
 
 def _are_alike(a: Expr, b: Expr) -> bool:

@@ -19,14 +19,14 @@ SOURCE = graph("(float[N,32] x) => (float[N,32] y)", BODY, **WEIGHTS)
 REQUIRE = ["sqnr_db>=25"]
 
 
-def quantised(kind, folder, excluded=()):
+def quantised(kind, folder, excluded=(), model=SOURCE):
     quantization = pytest.importorskip("onnxruntime.quantization")
 
     class Calibration(list):
         def get_next(self):
             return self.pop() if self else None
 
-    onnx.save(SOURCE, source := folder / "float.onnx")
+    onnx.save(model, source := folder / "float.onnx")
     path, options = folder / f"{len(excluded)}.onnx", {"nodes_to_exclude": list(excluded)}
     if kind == "dynamic":
         quantization.quantize_dynamic(source, path, **options)
@@ -48,6 +48,16 @@ def test_onnxruntime_meets_the_requirement_with_our_list(tmp_path, kind):
     mixed = span.compare(SOURCE, choice.mod, data=OTHERS, on="none")
     assert real.ok and mixed.metrics["y"]["sqnr_db"] == pytest.approx(real.metrics["y"]["sqnr_db"], abs=1)
     span.verify_span(choice.mod)
+
+
+def test_scores_that_a_mask_has_drowned_are_freed_from_their_writer_too(tmp_path):
+    mask = np.where(np.tri(8, 32, 20, bool), 0, np.finfo("float32").min).astype("float32")
+    body = "h = MatMul(x, w)  masked = Add(h, mask)  p = Softmax(masked)  y = MatMul(p, v)"
+    model = graph("(float[8,32] x) => (float[8,32] y)", body, w=WEIGHTS["w0"] * 4, v=WEIGHTS["w3"], mask=mask)
+    choice = span.choose_precision(model, quantised("QDQ", tmp_path, (), model), data=DATA[:6], require=REQUIRE)
+    again = quantised("QDQ", tmp_path, choice.exclusions("onnxruntime"), model)
+    assert choice.ok and {"masked", "p"} <= set(choice.exclusions("onnxruntime"))
+    assert span.compare(model, again, data=OTHERS, on="none").metrics["y"]["sqnr_db"] >= 25
 
 
 def rounding_t1(step):
