@@ -4,7 +4,7 @@ from benchmarks.precision_faults import architectures
 from benchmarks.source_maps.keras_networks import NETWORKS as SUBCLASSED
 
 _SMALL = ("mobilenet", "resnet", "unet", "upscaler", "detector", "vit", "bert", "llama", "recurrent", "wavenet")
-_PUBLISHED = [name for name, one in architectures.ARCHITECTURES.items() if one.framework == "torch"]
+_PUBLISHED = ["bert", "gpt2", "vit", "resnet", "unet", "llama", "t5", "whisper", "convnext", "regnet"]
 
 TORCH = {"tune": [f"small-{name}" for name in _SMALL], "test": _PUBLISHED}
 KERAS = {"tune": ["text-encoder", "inception"], "test": ["conformer", "squeeze-excite", *SUBCLASSED]}

@@ -165,11 +165,10 @@ class _Alignment:
     def _match_ends(self) -> None:
         """Whatever else our last step does, it finishes an op that was spelled out, if that gave their last value."""
         ours, theirs = self._segment.ours[-1:], self._segment.theirs[-1:]
-        if not (
-            self._segment.sound and ours and theirs and ours[0] in self._values.cuts and theirs[0] in self._spelled_out
-        ):
+        is_cut = self._segment.sound and any(step in self._values.cuts for step in ours)
+        if not is_cut or self._spelled_out.isdisjoint(theirs):
             return
-        last = self._workers[-1] if self._workers else ours[0]
+        last = (self._workers or ours)[-1]
         if last not in self._found and last not in self._ours.early and not self._movable(kind_of(last)):
             self._tie(last, theirs)
 
@@ -178,10 +177,12 @@ class _Alignment:
         rest = {step: self._candidates(step) for step in self._workers if step not in self._found}
         read = functools.reduce(operator.or_, self._theirs.reads.values(), 0)
         for step, candidates in rest.items():
-            if self._ours.reads[step] & ~read:
-                continue  # It reads a value that none of theirs does.
+            is_foreign = bool(self._ours.reads[step] & ~read)
             if step in self._ours.early:
-                self._tie_if_certain(step, [*candidates, *self._producers(step)], Tie.WEAK)
+                producers = self._segment.producers if is_foreign else self._producers(step)
+                self._tie_if_certain(step, [*candidates, *producers], Tie.WEAK)
+            elif is_foreign:
+                continue  # It reads a value that none of theirs does.
             elif self._kinds[step] == OPAQUE and in_one_node(rest):
                 taken = {partner for partners in self._found.values() for partner in partners}
                 self._tie(step, [one for one in candidates if one not in taken])

@@ -171,6 +171,24 @@ def test_a_condition_on_an_earlier_value_is_not_given_the_next_line():
     assert lines(module(named("b", gate @ const(W2))), original) == {"a": [1], "act": [2], "b": [3]}
 
 
+def test_a_term_that_vanishes_within_one_op_has_that_ops_line():
+    """onnx2tf takes the square of the mean from a variance, though it has centred the values already."""
+    x = placeholder(4, 8)
+    original = module(at(2, ops.layer_norm(at(1, x @ const(W1)), axes=[1], epsilon=1e-3)))
+
+    def mean(name, values):
+        return named(name, ops.reduce_mean(values, axes=[1], keepdims=True))
+
+    hidden = named("a", x @ const(W1))
+    centred = named("centred", hidden - mean("mean", hidden))
+    nothing = mean("nothing", centred)
+    variance = named("variance", mean("squares", centred * centred) - named("square", nothing * nothing))
+    found = lines(module(named("norm", centred / ops.sqrt(variance + 1e-3))), original)
+    assert found == {"a": [1]} | {
+        x: [2] for x in ("mean", "centred", "nothing", "squares", "square", "variance", "norm")
+    }
+
+
 def test_a_guard_that_only_the_original_has_hides_no_line():
     x = placeholder(1, 4, 8)
     key, value, mask = at(1, x @ const(W1)), at(2, x @ const(W2)), const(np.tril(np.ones((4, 4), bool)))
