@@ -31,21 +31,21 @@ def blamed_on_writer(pairing: Pairing, found: Divergence, blamed: Container[Step
     """The node that wrote the integers is a suspect too: the first if the evidence is against it or it was `blamed`."""
     pair, region = found.pair, pairing.region(found.pair.step, REACH)
     sources = dict.fromkeys(source for step in region for source in step.sources)
+    writers: list[tuple[float, Step, Step]] = []
     for code in sources if pair.layout is not None else ():
-        if (
-            not code.encoding
-            or not (own := pairing.pairs.get(code))
-            or not (read := _as_read(pairing, pair, region, code))
-        ):
-            continue
-        writer = code
-        while writer.sources and writer.sources[0].encoding and not writer.saturates:
-            writer = writer.sources[0]
-        partner = (pairing.pairs.get(writer) or own).partner
-        if writer in blamed or _writer_is_wrong(pairing, pair, region, code, read):
-            return Divergence(pair, [writer, *found.suspects], [partner, *found.reference_suspects])
-        found = Divergence(pair, [*found.suspects, writer], [*found.reference_suspects, partner])
-    return found
+        if code.encoding and (own := pairing.pairs.get(code)) and (read := _as_read(pairing, pair, region, code)):
+            writer = code
+            while writer.sources and writer.sources[0].encoding and not writer.saturates:
+                writer = writer.sources[0]
+            evidence = math.inf if writer in blamed else _evidence(pairing, pair, region, code, writer, read)
+            writers.append((evidence, writer, (pairing.pairs.get(writer) or own).partner))
+    if not writers:
+        return found
+    # Either operand of a product may have the wrong scale.
+    evidence, writer, partner = max(writers, key=lambda entry: entry[0])
+    if evidence > 0:
+        return Divergence(pair, [writer, *found.suspects], [partner, *found.reference_suspects])
+    return Divergence(pair, [*found.suspects, writer], [*found.reference_suspects, partner])
 
 
 def _as_read(pairing: Pairing, pair: Pair, region: Sequence[Step], code: Step) -> Encoding | None:
@@ -75,18 +75,21 @@ def _as_read(pairing: Pairing, pair: Pair, region: Sequence[Step], code: Step) -
     return Encoding.of(written.scale / (1 + stretch), written.zero_point + shift, written.dtype)
 
 
-def _writer_is_wrong(pairing: Pairing, pair: Pair, region: Sequence[Step], code: Step, read: Encoding) -> bool:
-    """Other readers have a vote. So has a bias, which a reader's own wrong scale would spoil too. Then the data has."""
+def _evidence(pairing: Pairing, pair: Pair, region: Sequence[Step], code: Step, writer: Step, read: Encoding) -> float:
+    """Against the writer, as a log of odds.
+
+    Other readers have a vote. So has a bias, which a reader's own wrong scale would spoil too. Then the data has.
+    """
     assert code.encoding is not None
     others = [user for user in code.users if user.varies and user not in region and user.size == code.size]
     if others:
-        return not any(_reads_rightly(pairing, user) for user in others)
+        return -math.inf if any(_reads_rightly(pairing, user) for user in others) else math.inf
     scales_differ = not math.isclose(read.scale.item(), code.encoding.scale.item(), rel_tol=0.01)
     has_bias = any(step.label == "add" and step.code and len(step.sources) == 1 for step in region)
     if scales_differ and has_bias and abs(pair.errors.gain) < 0.999 * pair.errors.rms:
-        return True
-    real = pairing.follower.real(code)
-    return _misfit(real, code.encoding) > _misfit(real, read)
+        return math.inf
+    real = pairing.follower.real(writer)
+    return _misfit(real, code.encoding) - _misfit(real, read)
 
 
 def _reads_rightly(pairing: Pairing, reader: Step) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from span.debug.measures import is_numeric
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.layouts import Layout, Probe, layouts, reshaped, transpositions
-from span.debug.pairing.pairs import Divergence, Pair
+from span.debug.pairing.pairs import MOSTLY_MENDED, Divergence, Pair
 from span.debug.pairing.reference import REACH
 from span.debug.pairing.reordering import wrong_transpose
 from span.debug.tracing.steps import Step, ancestors, in_order, replayed
@@ -28,8 +28,9 @@ _RESHAPES = frozenset({"reshape", "squeeze", "expand_dims"})
 def localized(pairing: Pairing, meeting: Pair) -> Divergence:
     """The divergence that `meeting` ends: the earliest pair that is wrong, and the suspects in each model."""
     pair = _earlier_pair(pairing, meeting) or _first_like_ops(pairing, meeting) or meeting
-    if pair is not meeting and not pairing.is_paired(pair.step):
-        pair = _earlier_pair(pairing, pair) or pair
+    later = meeting
+    while pair is not later and not pairing.is_paired(pair.step):
+        later, pair = pair, _earlier_pair(pairing, pair) or pair
     pair = wrong_transpose(pairing, pair, meeting) or pair
     if is_reordering(pairing, pair) and pair.layout is not None:
         return Divergence(pair, _reorderers(pairing, pair.step), _reorderers(pairing, pair.partner))
@@ -72,12 +73,15 @@ def _trials(pairing: Pairing, ours: Sequence[Step], theirs: Sequence[Step]) -> l
         if _same_elements(pairing, step, partner):
             return 2, not step.moves, step.label in _RESHAPES, step.label != partner.label, step.index, partner.index
         # Of the steps that hold one right value, the last is the one that failed to change it.
-        return (1, -step.index, partner.index) if pairing.is_paired(step) else (0, step.index, partner.index)
+        if pairing.is_paired(step):
+            return 1, -step.index, partner.index
+        return (1, step.index, -partner.index) if pairing.is_paired(partner) else (0, step.index, partner.index)
 
     def is_worth_trying(step: Step, partner: Step) -> bool:
         if not pairing.could_pair(step, partner):
             return False
-        first_to_hold = pairing.reference.root(partner) is partner and not step.rearranges
+        is_idle = partner.computes and pairing.is_paired(partner) and not pairing.is_paired(step)
+        first_to_hold = (pairing.reference.root(partner) is partner or is_idle) and not step.rearranges
         if _same_elements(pairing, step, partner):
             return step not in alike and partner not in alike and not _is_identical(pairing, step, partner)
         # What an op of the reference made of a right value is what the follower may have failed to make of it.
@@ -95,7 +99,7 @@ def _follows_from(pairing: Pairing, partner: Step, paired: Step) -> bool:
     if pairing.is_paired(partner):
         return False
     anchors = pairing.anchors(pairing.region(partner, REACH))
-    return pairing.in_reference(paired) in anchors or (_computes(paired) and anchors == pairing.anchors([paired]))
+    return pairing.in_reference(paired) in anchors or (paired.computes and anchors == pairing.anchors([paired]))
 
 
 def _is_identical(pairing: Pairing, step: Step, partner: Step) -> bool:
@@ -137,7 +141,11 @@ def _mends(pairing: Pairing, pair: Pair, region: Sequence[Step], changes: Mappin
         return False
     # Where only the order of the elements is wrong, the layout is the very thing in question.
     layout = pair.layout if pairing.is_paired(pair.step) else Probe(value).best(other, 0)[1]
-    if layout is None or not pairing.agrees(pairing.measured(pair.step, value, pair.partner, layout), value):
+    left = pairing.measured(pair.step, value, pair.partner, layout)
+    is_mostly_mended = pairing.follower.is_noisy(pair.step) and left.errors.rms < MOSTLY_MENDED * min(
+        pair.errors.rms, 1
+    )
+    if layout is None or not (is_mostly_mended or pairing.agrees(left, value)):
         return False
     if pair.layout is not None and pair.layout.shape == layout.shape:
         pair.layout = layout
@@ -159,7 +167,7 @@ def _first_like_ops(pairing: Pairing, pair: Pair) -> Pair | None:
     Folding gives such ops too, so they count only where it cannot be the reason.
     """
     ours, theirs = (
-        [step for step in pairing.region(last) if step.size and (_computes(step) or step is last)]
+        [step for step in pairing.region(last) if step.size and (step.computes or step is last)]
         for last in (pair.step, pair.partner)
     )
     lost = max(len(ours), len(theirs)) > REACH
@@ -221,10 +229,6 @@ def _same_operands(pairing: Pairing, step: Step, partner: Step) -> bool:
     return pairing.anchors(calls[:1]) == pairing.anchors(calls[1:])
 
 
-def _computes(step: Step) -> bool:
-    return bool(step.operands) and not step.rearranges and not step.converts
-
-
 def _reorderers(pairing: Pairing, last: Step) -> list[Step]:
     """The moves of one model that lead to a wrong order, the likeliest first.
 
@@ -260,7 +264,7 @@ def _suspects(
     if pairing.is_paired(last):
         return [_producer(last)]
     region = pairing.region(last, REACH)
-    computing = [step for step in reversed(region) if _computes(step) and step.size > 1]
+    computing = [step for step in reversed(region) if step.computes and step.size > 1]
     if len(region) > REACH:
         return [last]
     if not computing:
@@ -286,7 +290,7 @@ def _likeliest(
     op is if the other model ends in the very same one. Then a value that is a multiple of one of the other model's is
     cleared too, as converters move scales about, and the first that is not takes the blame.
     """
-    last, their_last = steps[0], next((one for one in reversed(theirs) if _computes(one)), theirs[-1])
+    last, their_last = steps[0], next((one for one in reversed(theirs) if one.computes), theirs[-1])
     unexplained = [step for step in reversed(steps) if not any(_is_multiple(value_of(step), one) for one in values)]
     earlier = [step for step in unexplained if step is not last]
     if last.is_affine:

@@ -11,6 +11,9 @@ from span.debug.tracing.steps import Step
 # "affected" is a value that differs only because of a fault before it.
 Verdict: TypeAlias = Literal["equal", "rounding", "fault", "affected"]
 
+# Where rounded weights leave some error, a value is right once no more than this share of a gross error is left.
+MOSTLY_MENDED = 0.1
+
 
 @dataclass(slots=True)
 class Pair:

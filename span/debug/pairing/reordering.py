@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from span.debug.pairing.by_values import Pairing
-from span.debug.pairing.pairs import Pair
+from span.debug.pairing.pairs import MOSTLY_MENDED, Pair
 from span.debug.pairing.reference import REACH
 from span.debug.tracing.steps import Step, ancestors, replayed
 from span.errors import ExecutionError
@@ -17,13 +17,13 @@ from span.ir.expr import Call
 
 # Five axes have 120 orders, each of which is tried.
 _MOST_AXES = 5
-# The replay passes anchors, so rounded weights leave some of the error. Another wrong order would leave all of it.
-_MOST_LEFT = 0.1
 
 
 def wrong_transpose(pairing: Pairing, found: Pair, meeting: Pair) -> Pair | None:
     """The pair of a transpose before `found` with which, in another order of its axes, the `meeting` would agree."""
-    if meeting.layout is None or not found.step.rearranges or not _is_cleared(found):
+    unpaired = pairing.region(found.step, REACH)[:-1]
+    reorders = _is_cleared(found) if found.step.rearranges else any(step.rearranges for step in unpaired[:1])
+    if meeting.layout is None or not reorders:
         return None
 
     def is_rearranged(step: Step) -> bool:
@@ -70,4 +70,4 @@ def _mends(pairing: Pairing, meeting: Pair, region: Sequence[Step], changed: Ste
     except ExecutionError:
         return False  # In that order, the value does not even fit its users.
     left = pairing.measured(meeting.step, result, meeting.partner, meeting.layout).errors
-    return left.rms < _MOST_LEFT * meeting.errors.rms
+    return left.rms < MOSTLY_MENDED * meeting.errors.rms

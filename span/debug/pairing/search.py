@@ -17,11 +17,10 @@ from span.debug.pairing.attribution import blamed_on_writer, misread
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.layouts import Layout, Probe
 from span.debug.pairing.localization import localized
-from span.debug.pairing.pairs import Divergence, Pair
+from span.debug.pairing.pairs import MOSTLY_MENDED, Divergence, Pair
 from span.debug.pairing.reference import REACH, shared_provenance
 from span.debug.pairing.regrouping import baked_size
 from span.debug.tracing.steps import Step, descendants, replayed
-from span.debug.tracing.widening import PRODUCTS
 from span.errors import ExecutionError
 from span.ir.dtypes import convert
 
@@ -36,6 +35,7 @@ _LAYOUTS = 6
 # has. It is accepted at once when it has made this many pairs, which does not happen by chance.
 _PATIENCE = 12
 _DECISIVE = 8
+_OPS_FOR_A_PAIR = 2
 # The search computes at most this many steps for each of the follower's, and so stays linear. A small model has more.
 _EFFORT = 20
 _LEAST_EFFORT = 20_000
@@ -97,7 +97,8 @@ class Search:
 
     def _clears(self, pair: Pair) -> bool:
         """A conversion that finds again what its operand had lost speaks for it, though it repeats a value."""
-        recovers = pair.informative and pair.step.converts and not self._pairing.passes_on(pair.step)
+        is_close = pair.informative and pair.errors.rms < MOSTLY_MENDED
+        recovers = is_close and pair.step.converts and not self._pairing.passes_on(pair.step)
         return pair.imposed or recovers or self._confirms(pair)
 
     def _is_unproven(self, step: Step) -> bool:
@@ -128,15 +129,17 @@ class Search:
         best, most = None, 0
         for partner, layout in self._substitutes(step, Probe(value)):
             gain = self._gain(pairing.measured(step, value, partner, layout))
-            if gain > most and (gain >= _DECISIVE or gain >= self._layers(partner) - self._layers(step)):
+            # Far ahead, a value that gains only a pair or two is likelier that of the next such layer.
+            if gain > most and (gain >= _DECISIVE or _OPS_FOR_A_PAIR * gain >= self._skipped(step, partner)):
                 best, most = (partner, layout), gain
             if most >= _DECISIVE:
                 break
         return None if best is None else pairing.measured(step, value, *best)
 
-    def _layers(self, step: Step) -> int:
-        """The products since the models last met. Far ahead, a value that gains a pair or two may well be another."""
-        return sum(one.label in PRODUCTS for one in self._pairing.region(step, REACH))
+    def _skipped(self, step: Step, partner: Step) -> int:
+        """How many more ops the reference has made since the models last met."""
+        ours, theirs = (sum(one.computes for one in self._pairing.region(last, REACH)) for last in (step, partner))
+        return theirs - ours
 
     def _substitutes(self, step: Step, probe: Probe) -> Iterator[tuple[Step, Layout]]:
         pairing, reference = self._pairing, self._pairing.reference

@@ -36,6 +36,8 @@ _LEAST_END = 6.5
 _CHUNK = 1 << 16
 # Beyond this median distance in steps, the two are different weights rather than one that was damaged.
 _DAMAGE = 3
+# A weight that was computed in a narrow float errs by up to this many times what storing it would leave.
+_ROUNDINGS = 3
 # The axes along which a converter may fold a scale: none, the outputs', the inputs', or both.
 _FOLDS: Sequence[tuple[int, ...]] = ((), (0,), (1,), (0, 1))
 
@@ -70,6 +72,8 @@ def unrounded(
         return None
     source = convert(layout.apply(reference.run.value(original)), FLOAT32)
     spacing, may_be_folded = spacing_of(run, weight), _is_scaled(candidates[original], is_paired)
+    if _narrow_float(weight) is not None and _is_computed(original):
+        spacing = _ROUNDINGS * spacing
     # A factor near one could pass for no factor, but nothing is folded so slightly into weights that are in blocks.
     if (not may_be_folded or _is_in_blocks(weight)) and _is_nearest(stored, spacing, source):
         return Unrounded(source)
@@ -133,6 +137,12 @@ def _narrow_float(weight: Step) -> DType | None:
     return weight.operation.dtype if isinstance(weight.operation, Constant) else None
 
 
+def _is_computed(weight: Step) -> bool:
+    """Whether it is worked out from several others, as a normalised weight is. Each op may then have rounded it."""
+    steps = ancestors(weight, lambda one: not one.varies, REACH)
+    return any(step.label in ("multiply", "divide") and step.size == weight.size for step in steps)
+
+
 def _is_scale(step: Step) -> bool:
     """A weight's scales are rounded too, but far more finely than the weight."""
     return all(user.spacing for user in step.users)
@@ -182,11 +192,24 @@ def _is_rounding(fit: _Fit, stored: Array, steps: Array) -> bool:
     beyond = sizes > _LARGEST_ROUNDING
     if not beyond.any():
         return True
+    if _follows_channels(residuals, levels):
+        return False
     if rms <= _COMPENSATED_RMS and np.mean(sizes > 0.55) > _MOST_CUT_OFF * 5 and sizes.max() <= 2 * _DAMAGE:
         return True
     magnitudes = np.abs(stored / steps)
     cut_off = (np.sign(residuals) == -np.sign(stored)) & (magnitudes >= 0.45 * magnitudes.max())
     return bool(beyond.mean() <= _MOST_CUT_OFF and cut_off[beyond].all())
+
+
+def _follows_channels(residuals: Array, levels: Array) -> bool:
+    """Whether a factor for each channel explains a quarter more of the error than chance, as wrong scales would."""
+    total = float(np.vdot(residuals, residuals))
+    for axis in (axis for axis, size in enumerate(residuals.shape) if size > 1):
+        others = tuple(at for at in range(residuals.ndim) if at != axis)
+        explained = np.square((residuals * levels).sum(others)) / np.maximum(np.square(levels).sum(others), 1e-30)
+        if explained.sum() > (0.25 + 3 * len(explained) / residuals.size) * total:
+            return True
+    return False
 
 
 def _spread(fit: _Fit, steps: Array) -> Array | None:

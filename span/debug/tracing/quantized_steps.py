@@ -103,6 +103,22 @@ def as_code(trace: Trace, owner: Expr, held: Held, *, rounded: bool) -> Held:
     return floats
 
 
+def widens_table_rows(call: Call, operands: Sequence[Held]) -> bool:
+    """Whether the call readies rows of an 8-bit table for an integer operator, with no dequantise between."""
+    if call.op.name != "cast" or call.dtype.name != "int32" or call.args[0].dtype.name not in ("int8", "uint8"):
+        return False
+    step = operands[0].step
+    while step.varies and step.rearranges:
+        step = step.operands[0]
+    table = step.operands[0] if step.varies and step.label == "gather" and not step.code else None
+    return table is not None and not table.varies and len(table.shape) > 1
+
+
+def table_rows(trace: Trace, owner: Expr, held: Held) -> Any:
+    """They are codes, which were rounded before the run began."""
+    return trace.record(owner, cast_to(FLOAT32), _as_float32, [held], spacing=_one, code=True)
+
+
 def as_stored(trace: Trace, owner: Expr, held: Held, operand: Expr) -> Held:
     """A code as the integer that it is in the file."""
     if not isinstance(held, Held) or not held.step.code:

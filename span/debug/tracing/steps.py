@@ -87,6 +87,10 @@ class Step:
         return self.label in CONVERSIONS
 
     @property
+    def computes(self) -> bool:
+        return bool(self.operands) and not self.rearranges and not self.converts
+
+    @property
     def is_affine(self) -> bool:
         """Whether it shifts or scales one value by a constant."""
         return (

@@ -149,6 +149,8 @@ class ExactTracer(Tracer):
 
         def plan(run: _Run, owner: Expr, operands: Sequence[Held]) -> Any:
             held = list(operands)
+            if quantized_steps.widens_table_rows(call, held):
+                return quantized_steps.table_rows(run.trace, owner, held[0])
             for at in widened.as_codes:
                 held[at] = quantized_steps.as_code(run.trace, owner, held[at], rounded=_takes_weights(call))
             if parts is not None:

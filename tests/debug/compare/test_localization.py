@@ -46,3 +46,12 @@ def test_a_logarithm_of_values_that_nearly_cancel_is_no_fault():
     whole = graph(ROWS, f"h = MatMul(x, w)  {tail}", w=w)
     halves = graph(ROWS, f"p = MatMul(x, u)  q = MatMul(x, v)  h = Add(p, q)  {tail}", u=w - w / 3, v=w / 3)
     assert span.compare(whole, halves, [x]).ok
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_op_that_changes_nothing_is_named_rather_than_its_user(order):
+    def norm(op):
+        body = f"q = Mul(x, x)  v = ReduceMean(q, axis)  r = {op}(v)  n = Mul(x, r)  t = Add(n, x)  y = Tanh(t)"
+        return graph(ROWS, body, axis=[1])
+
+    assert first_fault(span.compare(*[norm("Reciprocal"), norm("Abs")][::order])) == ("r", "r")

@@ -138,3 +138,36 @@ def test_a_slight_fault_is_not_lost_in_the_noise_of_the_next_layer_s_weights():
 
     assert not span.compare(source, twin(bias), [X]).faults
     assert first_fault(span.compare(source, twin(bias + np.float32(0.3) * (np.arange(128) == 5)), [X])) == ("a", "a")
+
+
+def test_a_quantised_table_that_feeds_an_integer_product_is_no_fault():
+    table, signature = normal(9, 6), "(int64[24] ids) => (float[24,6] y)"
+    step, w_step = (np.float32(np.abs(x).max() / 127) for x in (table, W))
+    source = graph(signature, "e = Gather(table, ids)  h = MatMul(e, w)  y = Tanh(h)", table=table, w=W)
+
+    def twin(gain):
+        body = """e = Gather(table, ids)  q = QLinearMatMul(e, a, z, w, b, z, c, z)
+            h = DequantizeLinear(q, c, z)  y = Tanh(h)"""
+        codes = {"table": np.round(table / step).astype("int8"), "w": np.round(W / w_step).astype("int8")}
+        return graph(signature, body, **codes, z=np.int8(0), a=step, b=w_step * np.float32(gain), c=0.02)
+
+    assert span.compare(source, twin(1), [np.arange(24) % 9]).ok
+    assert first_fault(span.compare(source, twin(1.1), [np.arange(24) % 9]))[0] == "h"
+
+
+def test_a_weight_that_was_normalised_in_float16_is_no_fault():
+    signature, v, g = "(float[24,6] x) => (float[24,512] y)", normal(6, 512), 1 + normal(512) / 4
+    body = "n = ReduceL2(v, axis)  d = Div(v, n)  w = Mul(d, g)  h = MatMul(x, w)  y = Tanh(h)"
+    half = v.astype("float16")
+    folded = half / np.sqrt((half * half).sum(0)) * g.astype("float16")
+    twin = graph(signature, "c = Cast<to=10>(x)  h = MatMul(c, w)  t = Tanh(h)  y = Cast<to=1>(t)", w=folded)
+    assert span.compare(graph(signature, body, v=v, g=g, axis=[0]), twin, [X]).ok
+
+
+def test_one_scale_for_all_channels_of_a_coarse_weight_is_not_taken_for_learned_rounding():
+    signature, w = "(float[24,48] x) => (float[24,48] y)", normal(48, 48)
+    scales = (np.abs(w).max(0) / 7).astype("float32")
+    source = graph(signature, "h = MatMul(x, w)  y = Tanh(h)", w=w)
+    body = "w = DequantizeLinear<axis=1>(q, s)  h = MatMul(x, w)  y = Tanh(h)"
+    twin = graph(signature, body, q=np.round(w / scales).astype("int8"), s=np.full_like(scales, scales.mean()))
+    assert first_fault(span.compare(source, twin, [normal(24, 48)])) == ("h", "h")
