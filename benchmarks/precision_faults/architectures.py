@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-WIDTH, TOKENS, VOCABULARY = 64, 16, 96
+from benchmarks.precision_faults import networks
+from benchmarks.precision_faults.networks import TOKENS, VOCABULARY, WIDTH
 
 
 class Architecture(NamedTuple):
@@ -58,132 +59,6 @@ def _hugging_face(model_class, keywords, **settings):
         return FirstOutput(model.encoder if model_class == "WhisperModel" else model)
 
     return build
-
-
-def _unet():
-    import torch
-    from torch import nn
-
-    def stage(channels, width, stride=1):
-        return nn.Sequential(nn.Conv2d(channels, width, 3, stride, 1), nn.GroupNorm(4, width), nn.LeakyReLU(0.1))
-
-    class UNet(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.first, self.down, self.middle = stage(3, 16), stage(16, 32, 2), stage(32, 32)
-            self.pool, self.grow = nn.AvgPool2d(3, 2, 1), nn.Upsample(scale_factor=2, mode="bilinear")
-            self.up, self.last = nn.ConvTranspose2d(64, 16, 2, 2), stage(32, 16)
-            self.head = nn.Conv2d(16, 4, 1)
-
-        def forward(self, image):
-            fine = self.first(image)
-            coarse = self.down(fine)
-            x = self.up(torch.cat([self.grow(self.middle(self.pool(coarse))), coarse], 1))
-            return torch.sigmoid(self.head(self.last(torch.cat([x, fine], 1))))
-
-    return UNet()
-
-
-def _mobilenet():
-    import torch
-    from torch import nn
-
-    class InvertedResidual(nn.Module):
-        def __init__(self, activation):
-            super().__init__()
-            self.expand, self.project = nn.Conv2d(24, 72, 1, bias=False), nn.Conv2d(72, 24, 1)
-            self.norm, self.activation = nn.BatchNorm2d(72), activation
-            self.depthwise = nn.Conv2d(72, 72, 5, padding=2, groups=72)
-
-        def forward(self, x):
-            y = self.activation(self.depthwise(self.activation(self.norm(self.expand(x)))))
-            return x + self.project(y * torch.sigmoid(y.mean((2, 3), keepdim=True)))
-
-    stem = nn.Conv2d(3, 24, 3, 2, 1), nn.BatchNorm2d(24), nn.Hardswish()
-    blocks = InvertedResidual(nn.ReLU6()), nn.AvgPool2d(2), InvertedResidual(nn.Hardswish())
-    head = nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(96, 64), nn.Hardswish(), nn.Linear(64, 32)
-    return nn.Sequential(*stem, *blocks, *head)
-
-
-def _text_encoder():
-    from keras import Input, Model, layers
-
-    tokens = Input((TOKENS,), 1, "int32")
-    x = layers.Embedding(VOCABULARY, WIDTH)(tokens)
-    for _ in range(2):
-        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 16)(x, x))
-        x = layers.LayerNormalization()(x + layers.Dense(WIDTH)(layers.Dense(128, "relu")(x)))
-    return Model(tokens, layers.Dense(32)(x))
-
-
-def _inception():
-    from keras import Input, Model, layers
-
-    def conv(x, width, window, stride=1):
-        return layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(width, window, stride, "same")(x)))
-
-    image = Input((16, 16, 3), 1)
-    x = conv(image, 32, 3)
-    for _ in range(2):
-        pooled = conv(layers.AveragePooling2D(3, 1, "same")(x), 16, 1)
-        x = layers.MaxPooling2D()(layers.Concatenate()([conv(x, 16, 1), conv(conv(x, 32, 1), 16, 3), pooled]))
-    return Model(image, layers.Dense(32)(layers.Dense(64, "tanh")(layers.Flatten()(x))))
-
-
-def _conformer():
-    from keras import Input, Model, layers
-
-    def feed_forward(x):
-        return x + 0.5 * layers.Dense(WIDTH)(layers.Dense(96, "silu")(layers.LayerNormalization()(x)))
-
-    features = Input((2 * TOKENS, 20), 1)
-    x = feed_forward(layers.Conv1D(WIDTH, 3, 2, "same", activation="relu")(features))
-    normed = layers.LayerNormalization()(x)
-    x = x + layers.MultiHeadAttention(2, 32)(normed, normed)
-    normed = layers.LayerNormalization()(x)
-    gated = layers.Dense(WIDTH)(normed) * layers.Dense(WIDTH, "sigmoid")(normed)
-    mixed = layers.BatchNormalization()(layers.DepthwiseConv1D(5, padding="same")(gated))
-    x = feed_forward(x + layers.Dense(WIDTH)(layers.Activation("silu")(mixed)))
-    return Model(features, layers.Dense(32)(layers.LayerNormalization()(x)))
-
-
-def _squeeze_excite():
-    from keras import Input, Model, layers
-
-    image = Input((24, 24, 3), 1)
-    x = layers.Conv2D(32, 3, 2, "same", activation="relu6")(image)
-    for stride in (1, 2, 1):
-        y = layers.Conv2D(64, 1, activation="silu")(x)
-        y = layers.ReLU(6)(layers.BatchNormalization()(layers.DepthwiseConv2D(3, stride, "same")(y)))
-        squeezed = layers.Conv2D(32, 1, activation="relu")(layers.GlobalAveragePooling2D(keepdims=True)(y))
-        y = layers.Conv2D(32, 1)(y * layers.Conv2D(64, 1, activation="sigmoid")(squeezed))
-        x = x + y if stride == 1 else y
-    return Model(image, layers.Softmax()(layers.Conv2D(12, 3)(x)))
-
-
-def _latent_reader():
-    from keras import Input, Model, layers
-
-    features = Input((2 * TOKENS, 24), 1)
-    memory = layers.Dense(WIDTH, "gelu")(features)
-    x = layers.AveragePooling1D(4)(memory)
-    x = layers.RMSNormalization()(x + layers.GroupQueryAttention(16, 4, 2)(x, memory))
-    normed = layers.LayerNormalization()(x)
-    x = x + layers.MultiHeadAttention(4, 16)(normed, normed, use_causal_mask=True)
-    x = x + layers.Dense(WIDTH)(layers.Dense(96, "tanh")(x) * layers.Dense(96)(x))
-    return Model(features, layers.Dense(32)(x))
-
-
-def _xception():
-    from keras import Input, Model, layers
-
-    image = Input((20, 20, 3), 1)
-    x = layers.Conv2D(32, 3, activation="relu")(image)
-    for width in (32, 48):
-        y = layers.BatchNormalization()(layers.SeparableConv2D(width, 3, padding="same")(x))
-        y = layers.SeparableConv2D(width, 3, padding="same")(layers.LeakyReLU(0.2)(y))
-        x = layers.ReLU()(layers.MaxPooling2D(3, 2, "same")(y) + layers.Conv2D(width, 1, 2)(x))
-    return Model(image, layers.Dense(32)(layers.GlobalMaxPooling2D()(x)))
 
 
 _BLOCKS = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 128}
@@ -269,30 +144,69 @@ _poolformer = _hugging_face(
     padding=[2, 1],
     num_labels=32,
 )
+_neox = _hugging_face("GPTNeoXForCausalLM", "input_ids", **_BLOCKS, **_TEXT)
+_albert = _hugging_face(
+    "AlbertModel", "input_ids attention_mask", embedding_size=32, max_position_embeddings=32, **_BLOCKS, **_TEXT
+)
+_bart = _hugging_face(
+    "BartModel",
+    "input_ids decoder_input_ids",
+    d_model=WIDTH,
+    encoder_layers=1,
+    decoder_layers=1,
+    encoder_attention_heads=4,
+    decoder_attention_heads=4,
+    encoder_ffn_dim=128,
+    decoder_ffn_dim=128,
+    max_position_embeddings=32,
+    **_TEXT,
+    **_EAGER,
+)
+_segformer = _hugging_face(
+    "SegformerForImageClassification",
+    "pixel_values",
+    num_encoder_blocks=2,
+    depths=[1, 1],
+    sr_ratios=[2, 1],
+    hidden_sizes=[32, WIDTH],
+    patch_sizes=[7, 3],
+    strides=[4, 2],
+    num_attention_heads=[1, 2],
+    mlp_ratios=[2, 2],
+    num_labels=32,
+)
 
 ARCHITECTURES = {
     "bert": Architecture("tune", "torch", True, _bert, _padded_tokens),
     "gpt2": Architecture("tune", "torch", True, _gpt2, _tokens(TOKENS)),
     "vit": Architecture("tune", "torch", True, _vit, _normal(1, 3, 16, 16)),
     "resnet": Architecture("tune", "torch", False, _resnet, _normal(1, 3, 32, 32)),
-    "unet": Architecture("tune", "torch", False, _unet, _normal(1, 3, 16, 16)),
-    "text-encoder": Architecture("tune", "keras", True, _text_encoder, _tokens(TOKENS, dtype=np.int32)),
-    "inception": Architecture("tune", "keras", False, _inception, _normal(1, 16, 16, 3)),
+    "unet": Architecture("tune", "torch", False, networks.unet, _normal(1, 3, 16, 16)),
+    "text-encoder": Architecture("tune", "keras", True, networks.text_encoder, _tokens(TOKENS, dtype=np.int32)),
+    "inception": Architecture("tune", "keras", False, networks.inception, _normal(1, 16, 16, 3)),
     "llama": Architecture("tune", "torch", True, _llama, _tokens(TOKENS)),
     "t5": Architecture("tune", "torch", True, _t5, _tokens(TOKENS, 12)),
     "whisper": Architecture("tune", "torch", True, _whisper, _normal(1, 20, 2 * TOKENS)),
     "convnext": Architecture("tune", "torch", False, _convnext, _normal(1, 3, 32, 32)),
     "regnet": Architecture("tune", "torch", False, _regnet, _normal(1, 3, 24, 24)),
-    "conformer": Architecture("tune", "keras", True, _conformer, _normal(1, 2 * TOKENS, 20)),
-    "squeeze-excite": Architecture("tune", "keras", False, _squeeze_excite, _normal(1, 24, 24, 3)),
-    "opt": Architecture("test", "torch", True, _opt, _tokens(TOKENS)),
-    "phi": Architecture("test", "torch", True, _phi, _tokens(TOKENS)),
-    "swin": Architecture("test", "torch", True, _swin, _normal(1, 3, 16, 16)),
-    "wav2vec2": Architecture("test", "torch", True, _wav2vec2, _normal(1, 200)),
-    "poolformer": Architecture("test", "torch", False, _poolformer, _normal(1, 3, 32, 32)),
-    "mobilenet": Architecture("test", "torch", False, _mobilenet, _normal(1, 3, 32, 32)),
-    "latent-reader": Architecture("test", "keras", True, _latent_reader, _normal(1, 2 * TOKENS, 24)),
-    "xception": Architecture("test", "keras", False, _xception, _normal(1, 20, 20, 3)),
+    "conformer": Architecture("tune", "keras", True, networks.conformer, _normal(1, 2 * TOKENS, 20)),
+    "squeeze-excite": Architecture("tune", "keras", False, networks.squeeze_excite, _normal(1, 24, 24, 3)),
+    "opt": Architecture("tune", "torch", True, _opt, _tokens(TOKENS)),
+    "phi": Architecture("tune", "torch", True, _phi, _tokens(TOKENS)),
+    "swin": Architecture("tune", "torch", True, _swin, _normal(1, 3, 16, 16)),
+    "wav2vec2": Architecture("tune", "torch", True, _wav2vec2, _normal(1, 200)),
+    "poolformer": Architecture("tune", "torch", False, _poolformer, _normal(1, 3, 32, 32)),
+    "mobilenet": Architecture("tune", "torch", False, networks.mobilenet, _normal(1, 3, 32, 32)),
+    "latent-reader": Architecture("tune", "keras", True, networks.latent_reader, _normal(1, 2 * TOKENS, 24)),
+    "xception": Architecture("tune", "keras", False, networks.xception, _normal(1, 20, 20, 3)),
+    "gpt-neox": Architecture("test", "torch", True, _neox, _tokens(TOKENS)),
+    "albert": Architecture("test", "torch", True, _albert, _padded_tokens),
+    "bart": Architecture("test", "torch", True, _bart, _tokens(TOKENS, 12)),
+    "segformer": Architecture("test", "torch", True, _segformer, _normal(1, 3, 32, 32)),
+    "densenet": Architecture("test", "torch", False, networks.densenet, _normal(1, 3, 16, 16)),
+    "wavenet": Architecture("test", "torch", False, networks.wavenet, _normal(1, 4, 26)),
+    "patch-transformer": Architecture("test", "keras", True, networks.patch_transformer, _normal(1, 16, 16, 3)),
+    "feature-pyramid": Architecture("test", "keras", False, networks.feature_pyramid, _normal(1, 16, 16, 3)),
 }
 
 

@@ -193,9 +193,11 @@ TOOLS = {
 }
 _LEFT_OUT = {
     # They have no MatMul with a weight, so the quantiser would hand them back as they were.
-    n_bits: ("resnet", "unet", "regnet", "poolformer", "mobilenet"),
+    n_bits: ("resnet", "unet", "regnet", "poolformer", "mobilenet", "densenet"),
     # The tracing exporter lacks aten::diff, which builds their masks.
-    traced: ("gpt2", "llama", "opt", "phi"),
+    traced: ("gpt2", "llama", "opt", "phi", "gpt-neox", "bart"),
+    # In float16 it branches on whether a tensor has overflowed, which torch.export refuses.
+    "half": ("bart",),
 }
 
 
@@ -206,7 +208,7 @@ def pairs(split, precision):
         for tool_name, tool in TOOLS.items()
         for name, architecture in ARCHITECTURES.items()
         if (tool.precision, tool.framework, split) == (precision, architecture.framework, architecture.split)
-        and name not in _LEFT_OUT.get(tool.twin, ())
+        and name not in _LEFT_OUT.get(tool.twin, _LEFT_OUT.get(tool_name, ()))
     ]
 
 
