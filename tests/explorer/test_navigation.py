@@ -160,7 +160,7 @@ def test_before_and_after_keep_the_selection_from_one_to_the_other(explore, mod)
     assert lit_ops(page) == ["linear"]
 
 
-@pytest.mark.parametrize("command", ["compare"])
+@pytest.mark.parametrize("command", ["compare", "diff"])
 def test_two_models_are_named_move_together_and_show_which_has_which_value(visit, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     span.save(residual_model(tmp_path), "old.span")

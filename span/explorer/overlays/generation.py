@@ -48,7 +48,7 @@ def _step(row: StepRow, report: Generation) -> Mark:
     facts: list[Fact] = [("next token", ours, theirs), ("top1", f"{row.top1:.3g}"), ("kl", f"{row.kl:.2g}")]
     facts += [("max error", f"{row.max_abs_error:.3g}"), ("SQNR", f"{row.sqnr_db:.1f} dB")]
     return Mark(
-        fault and (fault.expr or fault.span),
+        (fault.expr or fault.span) if fault else None,
         tone,
         badge,
         (fault and fault.note) or (f"both choose {ours}" if ours == theirs else f"{ours} against {theirs}"),
