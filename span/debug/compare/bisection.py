@@ -76,7 +76,7 @@ class Bisection:
             return "every part that was tried fails in the same way"
         if any(trial.severity is Severity.POOR for trial in trials):
             return "rounding explains the error of the parts that have one"
-        return "only the untouched file fails"
+        return "rounding explains the error" if self._symptom is Severity.POOR else "only the untouched file fails"
 
     def places(self, part: Part) -> list[tuple[Span, Expr | None]]:
         """The span and the result of each node, in the whole model. Those that do real work come first."""

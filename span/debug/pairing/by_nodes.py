@@ -117,9 +117,7 @@ class NodePairing:
 
     def _is_within_slack(self, step: Step, value: Array, found: Errors) -> bool:
         """An integer kernel may round its last bit the other way."""
-        return self._judge.accepts(found, value) or found.max_abs <= any(
-            expr in self._quantised for expr in step.yields
-        )
+        return self._judge.accepts(found, value) or found.max_abs <= self._is_quantised(step)
 
     def _judged(self, step: Step, expr: Expr, value: Array, recorded: Array) -> NodePair:
         runner = self._recordings[step.call].runner
@@ -133,10 +131,19 @@ class NodePairing:
             return pair
         if any(earlier.is_random for earlier in self.follower.region(step)):
             return pair._replace(note="it is drawn at random")
-        draws = perturbations(self.follower, step, Roundings.RUNTIME)
-        if self._judge.explains(value, recorded, value, draws):
+        if self._is_rounding(step, value, recorded):
             return pair
         return pair._replace(is_fault=True, note=_difference(value, recorded, runner))
+
+    def _is_rounding(self, step: Step, value: Array, recorded: Array) -> bool:
+        """Codes stand for real numbers. A few draws cannot reach each of many, as they must reach each wrong index."""
+        draws = perturbations(self.follower, step, Roundings.RUNTIME)
+        if self._is_quantised(step):
+            value, recorded, draws = widened(value), widened(recorded), map(widened, draws)
+        return self._judge.explains(value, recorded, value, draws)
+
+    def _is_quantised(self, step: Step) -> bool:
+        return any(expr in self._quantised for expr in step.yields)
 
 
 def _difference(value: Array, recorded: Array, runner: str) -> str:
