@@ -7,7 +7,7 @@ from span.data.generation import complete_inputs
 from span.data.roles import Role, role_of
 from span.decoding.feedback import feedback
 from span.errors import UsageError
-from span.ir.types import is_static
+from span.ir.types import Type, is_static
 from span.ir.values import Value
 from span.module import Module
 from span.support.quoting import printable
@@ -28,9 +28,7 @@ class Carrier:
         left = {name: type_ for name, type_ in kept.items() if name not in self.fed}
         self.fed |= feedback(left, mod, free[1:] if len(free) > len(left) else free)
         if not self.fed and not mod.state:
-            # With no names to go by, only an output of the very same type will do.
-            alike = [name for name in free[1:] if mod.outputs[name] in others.values()]
-            self.fed = feedback({x: type_ for x, type_ in others.items() if type_ in mod.outputs.values()}, mod, alike)
+            self.fed = _by_type(others, mod, free[1:])
 
     @property
     def note(self) -> str:
@@ -60,3 +58,9 @@ class Carrier:
         for sample in samples[1:]:
             outputs = dict(zip(self.mod.outputs, compiled.outputs_for((), inputs), strict=True)) if compiled else {}
             yield (inputs := self.following(sample, outputs))
+
+
+def _by_type(inputs: Mapping[str, Type], mod: Module, outputs: Sequence[str]) -> dict[str, str]:
+    """With no names to go by, only an output of the very same type will do."""
+    alike = {name: type_ for name in outputs if (type_ := mod.outputs[name]) in inputs.values()}
+    return feedback({name: type_ for name, type_ in inputs.items() if type_ in alike.values()}, mod, alike)

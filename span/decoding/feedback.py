@@ -28,18 +28,26 @@ def feedback(
     by_stem = _by_stem(types)
     found = {name: by_stem[stem] for stem, name in _by_stem(inputs).items() if stem in by_stem}
     found = {name: output for name, output in found.items() if _fits(inputs[name], types[output])}
-    if not guess:
-        return found
-    results = _results(mod)
-    for output in [name for name in types if name not in found.values() and name in results]:
+    if guess:
+        _add_by_data_flow(found, inputs, types, _results(mod))
+        _add_by_order(found, inputs, types)
+    return {name: found[name] for name in inputs if name in found}
+
+
+def _add_by_data_flow(
+    found: dict[str, str], inputs: Mapping[str, Type], outputs: Mapping[str, Type], results: Mapping[str, Expr]
+) -> None:
+    for output in [name for name in outputs if name not in found.values() and name in results]:
         kept = _kept_in(results[output]).intersection(inputs).difference(found)
-        if len(kept) == 1 and _fits(inputs[min(kept)], types[output]):
+        if len(kept) == 1 and _fits(inputs[min(kept)], outputs[output]):
             found[min(kept)] = output
+
+
+def _add_by_order(found: dict[str, str], inputs: Mapping[str, Type], outputs: Mapping[str, Type]) -> None:
     for name in [name for name in inputs if name not in found]:
-        free = (output for output in types if output not in found.values() and _fits(inputs[name], types[output]))
+        free = (x for x, type_ in outputs.items() if x not in found.values() and _fits(inputs[name], type_))
         if (first := next(free, None)) is not None:
             found[name] = first
-    return {name: found[name] for name in inputs if name in found}
 
 
 def _by_stem(names: Iterable[str]) -> dict[tuple[str, ...], str]:

@@ -134,15 +134,17 @@ class GraphDecoder(Decoder):
         width = first.length if isinstance(first.length, int) else None
         if keeps_cache and isinstance(last.length, int) and last.length != 1:
             raise InputError(f"the model takes {counted(last.length, 'token')} in each call, so it cannot add just one")
-        if isinstance(first.batch, int) and first.batch != 1:
-            return Feeding(last.counts_tokens or not first.masks, width, keeps_cache)
         is_told_positions = Role.POSITIONS in first.roles.values()
         pads_right = last.counts_tokens or not first.masks or not (keeps_cache or is_told_positions)
-        # Padding on the right must be left out by the next call, and must not hide the logits of a short row.
-        skips_padding = not keeps_cache or (last.counts_tokens and self.caches["decode"].take_padding)
-        can_pad = not pads_right or (skips_padding and first.gives_every_position)
-        has_same_lengths = self.encoder_input is not None and width is None
-        return Feeding(pads_right, width, keeps_cache, first.batch != 1 and (can_pad or has_same_lengths))
+        feeding = Feeding(pads_right, width, keeps_cache)
+        takes_batches = first.batch != 1 if isinstance(first.batch, int) else self._can_pad(feeding, first, last)
+        return replace(feeding, takes_batches=takes_batches)
+
+    def _can_pad(self, feeding: Feeding, first: Ports, last: Ports) -> bool:
+        """Padding on the right must be left out by the next call, and must not hide the logits of a short row."""
+        has_same_lengths = self.encoder_input is not None and feeding.width is None
+        skips_padding = not feeding.keeps_cache or (last.counts_tokens and self.caches["decode"].take_padding)
+        return has_same_lengths or not feeding.pads_right or (skips_padding and first.gives_every_position)
 
 
 class _Run:

@@ -1,8 +1,8 @@
 """What each input and output of a language model's graph is for, and the values of the inputs that describe a call."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,21 +32,17 @@ class Ports:
     def __init__(self, mod: Module) -> None:
         self.mod = mod
         self.types = {name: type_ for name, type_ in mod.inputs.items() if isinstance(type_, TensorType)}
-        roles = {name: role_of(name, type_) for name, type_ in self.types.items()}
-        plain = [name for name, role in roles.items() if role is Role.DATA]
-        counts = [name for name in plain if is_integer(self.types[name].dtype) and len(self.types[name].shape) == 2]
-        self.tokens = max(counts, key=self._likeness_to_tokens, default=None)
+        self._plain = [name for name, type_ in self.types.items() if role_of(name, type_) is Role.DATA]
+        self._matrices = [name for name in self._plain if _is_integer_matrix(self.types[name])]
+        self.tokens = max(self._matrices, key=self._likeness_to_tokens, default=None)
         self.logits = self._logits()
         self.encoded = next(filter(self._is_encoding, self.types), None)
-        others = [name for name in plain if name not in (self.tokens, self.encoded)]
-        has_encoder = self.tokens is not None and "decoder" in self.tokens and self.encoded is None
-        self.content = next(iter(others), None) if has_encoder else None
-        self.caches = [name for name in roles if name not in (self.encoded, self.content) and self._is_cache(name)]
-        roles |= {name: self._by_use(name) for name in counts if name not in (self.tokens, self.content)}
-        self.roles = {name: role for name, role in roles.items() if role is not Role.DATA and name not in self.caches}
-        self.roles.pop(self.encoded or "", None)
+        self.content = self._content()
+        rest = [name for name in self.types if name not in (self.tokens, self.encoded, self.content)]
+        self.caches = list(filter(self._is_cache, rest))
+        self.roles = self._roles([name for name in rest if name not in self.caches])
         masks = [name for name, role in self.roles.items() if role is Role.MASK]
-        self.encoder_masks = [name for name in masks if self._masks_encoder(name, masks)]
+        self.encoder_masks = list(filter(partial(self._masks_encoder, masks=masks), masks))
         self.masks = [name for name in masks if name not in self.encoder_masks]
 
     @property
@@ -121,6 +117,14 @@ class Ports:
         seen = seen.reshape(batch, *[1] * (len(type_.shape) - 3), length, width)
         return np.where(seen, 0, -1e4 if type_.dtype.itemsize < 4 else -1e30) if is_float(type_.dtype) else seen
 
+    def _content(self) -> str | None:
+        has_encoder = self.tokens is not None and "decoder" in self.tokens and self.encoded is None
+        return next((name for name in self._plain if name != self.tokens), None) if has_encoder else None
+
+    def _roles(self, names: Sequence[str]) -> dict[str, Role]:
+        roles = {x: self._by_use(x) if x in self._matrices else role_of(x, self.types[x]) for x in names}
+        return {name: role for name, role in roles.items() if role is not Role.DATA}
+
     def _likeness_to_tokens(self, name: str) -> tuple[bool, bool]:
         words = words_of(name)
         return "decoder" in words, bool(words & _NAMES_TOKENS) and "type" not in words
@@ -169,8 +173,7 @@ class Ports:
                     places = [at for at, arg in enumerate(user.args) if arg is value]
                     reached += [function.params[at] for function in user.functions for at in places]
                 elif isinstance(user, Call) and not user.op.shape_value:
-                    moves = user.op.moves == "all" or (user.op.moves and user.args[0] is value)
-                    if moves or user.label in _CLAMPS or (user.label == "cast" and user.dtype != np.bool_):
+                    if _hands_on(user, value):
                         reached += [user] * (user not in reached)
                     else:
                         found.add("not_equal" if user.label == "cast" else user.label)
@@ -188,6 +191,15 @@ class Ports:
 def unknown_input(name: str) -> InputError:
     shown = printable(name)
     return InputError(f"cannot tell what the input {name!r} takes while decoding; give it with --input {shown}=VALUE")
+
+
+def _is_integer_matrix(type_: TensorType) -> bool:
+    return is_integer(type_.dtype) and len(type_.shape) == 2
+
+
+def _hands_on(user: Call, value: Expr) -> bool:
+    moves = user.op.moves == "all" or (user.op.moves is not None and user.args[0] is value)
+    return moves or user.label in _CLAMPS or (user.label == "cast" and user.dtype != np.bool_)
 
 
 def _is_lookup(expr: Expr) -> bool:

@@ -68,7 +68,9 @@ class Vocabulary:
     def decode(self, tokens: Sequence[int]) -> str:
         """Without a tokenizer, the ids themselves."""
         tokenizer = self.find("tokenizer")
-        return " ".join(map(str, tokens)) if tokenizer is None else str(tokenizer.decode(list(tokens)))
+        if tokenizer is None:
+            return " ".join(map(str, tokens))
+        return str(tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def written(self, tokens: Sequence[int]) -> str:
         """The text up to its end."""
@@ -98,28 +100,33 @@ def read_prompts(
 
     `encoder` is the name of the input that the model's encoder reads and its shape, as far as that is known.
     """
-    reads_text = encoder is None or "ids" in encoder[0] or len(encoder[1]) == 2
-    main = encoder[0] if encoder else "input_ids"
-    given = [value for sample in samples if (value := _main_value(sample, main)) is not None]
+    main, shape = encoder or ("input_ids", ())
     others = {name: value for name, value in samples[0].named.items() if name not in (main, "attention_mask")}
     pad = next(iter(vocabulary.special("pad")), 0)
-    if not reads_text:
-        assert encoder is not None
-        return replace(_of_features(prompt, given, samples, vocabulary, encoder[1], seed), pad=pad, others=others)
-    if prompt is not None and given:
-        raise UsageError("the prompt and the inputs both give the tokens, so give only one of the two")
-    asked = _listed(prompt) if prompt is not None else [row for x in samples for row in _token_rows(x, main)]
-    notes = [] if asked else [f"the prompt was made up from seed {seed}"]
-    size = vocabulary.settings.get("vocab_size") or 2 * _FIRST_PLAIN_ID
-    asked = asked or [
-        np.random.default_rng(seed).integers(min(_FIRST_PLAIN_ID, size - 1), size, _MADE_UP_LENGTH).tolist()
-    ]
+    if "ids" not in main and len(shape) != 2:
+        features, labels, notes = _encoder_features(samples, main, vocabulary, shape, seed)
+        return Prompts(_beginnings(prompt, vocabulary, len(features)), labels, pad, features, None, others, notes)
+    asked, notes = _asked(prompt, samples, main, vocabulary, seed)
     rows = [_tokens(one, vocabulary) for one in asked]
     labels = [one if isinstance(one, str) else vocabulary.decode(one) for one in asked]
     if encoder is None:
         return Prompts(rows, labels, pad, others=others, notes=notes)
-    content, mask = _padded(rows, pad, encoder[1])
+    content, mask = _padded(rows, pad, shape)
     return Prompts([[_start(vocabulary)]] * len(rows), labels, pad, content, mask, others, notes)
+
+
+def _asked(
+    prompt: Prompt, samples: Sequence[Given], main: str, vocabulary: Vocabulary, seed: int
+) -> tuple[list[str | list[int]], list[str]]:
+    """The prompts, with a note if they were made up."""
+    given = [row for sample in samples for row in _token_rows(sample, main)]
+    if prompt is not None and given:
+        raise UsageError("the prompt and the inputs both give the tokens, so give only one of the two")
+    if prompt is not None or given:
+        return given or _listed(prompt), []
+    size = vocabulary.settings.get("vocab_size") or 2 * _FIRST_PLAIN_ID
+    tokens = np.random.default_rng(seed).integers(min(_FIRST_PLAIN_ID, size - 1), size, _MADE_UP_LENGTH)
+    return [tokens.tolist()], [f"the prompt was made up from seed {seed}"]
 
 
 def tokenized(prompt: Prompt, vocabulary: Vocabulary, shape: Sequence[object] = ()) -> tuple[Array, Array]:
@@ -186,34 +193,33 @@ def _start(vocabulary: Vocabulary) -> int:
     raise InvalidModelError("no config.json beside the model says which token its decoder starts from")
 
 
-def _of_features(
-    prompt: Prompt,
-    given: Sequence[Any],
-    samples: Sequence[Given],
-    vocabulary: Vocabulary,
-    shape: Sequence[object],
-    seed: int,
-) -> Prompts:
-    """For an encoder of sounds or pictures. A prompt is then the beginning of the decoder's text."""
+def _encoder_features(
+    samples: Sequence[Given], main: str, vocabulary: Vocabulary, shape: Sequence[object], seed: int
+) -> tuple[Array, list[str], list[str]]:
+    """For an encoder of sounds or pictures: a batch, a label for each of its rows, and notes on how it was made."""
     notes: list[str] = []
-    if given:
-        batches = [_features(value, vocabulary, len(shape), notes) for value in given]
-        labels = [sample.label or "the input" for sample, batch in zip(samples, batches, strict=False) for _ in batch]
-        if len({batch.shape[1:] for batch in batches}) > 1:
+    given = [(sample, value) for sample in samples if (value := _main_value(sample, main)) is not None]
+    if batches := [(sample, _features(value, vocabulary, len(shape), notes)) for sample, value in given]:
+        if len({batch.shape[1:] for _, batch in batches}) > 1:
             raise InputError("the encoder's inputs have different shapes, so they cannot be one batch")
-        content = np.concatenate(batches)
-    elif shape and all(isinstance(dim, int) for dim in shape[1:]):
-        content = np.random.default_rng(seed).uniform(-1, 1, [1, *shape[1:]]).astype(np.float32)  # type: ignore[list-item]
-        labels, notes = ["made-up features"], [f"the encoder's input was made up from seed {seed}"]
-    else:
+        labels = [sample.label or "the input" for sample, batch in batches for _ in batch]
+        return np.concatenate([batch for _, batch in batches]), labels, notes
+    sizes = [dim for dim in shape[1:] if isinstance(dim, int)]
+    if len(sizes) + 1 != len(shape):
         raise InputError("the model's encoder reads no text, so give it a sound, a picture or an array with --input")
-    rows = [[_start(vocabulary)]]
-    if prompt is not None:
-        ends = vocabulary.special("eos")
-        rows = [[token for token in _tokens(one, vocabulary) if token not in ends] for one in _listed(prompt)]
-    if len(rows) not in (1, len(content)) or len(set(map(len, rows))) > 1:
+    made_up = np.random.default_rng(seed).uniform(-1, 1, [1, *sizes]).astype(np.float32)
+    return made_up, ["made-up features"], [f"the encoder's input was made up from seed {seed}"]
+
+
+def _beginnings(prompt: Prompt, vocabulary: Vocabulary, count: int) -> list[list[int]]:
+    """Beside a sound or a picture, a prompt is the beginning of the decoder's text."""
+    if prompt is None:
+        return [[_start(vocabulary)]] * count
+    ends = vocabulary.special("eos")
+    rows = [[token for token in _tokens(one, vocabulary) if token not in ends] for one in _listed(prompt)]
+    if len(rows) not in (1, count) or len(set(map(len, rows))) > 1:
         raise InputError("beside a sound or a picture, give one prompt, or one of the same length for each")
-    return Prompts(rows * (len(content) // len(rows)), labels, content=content, notes=notes)
+    return rows * (count // len(rows))
 
 
 def _features(value: Any, vocabulary: Vocabulary, rank: int, notes: list[str]) -> Array:

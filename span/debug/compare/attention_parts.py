@@ -28,24 +28,27 @@ def attention_part(pairing: Pairing, found: Divergence) -> str:
 def _part(pairing: Pairing, found: Divergence, step: Step) -> str:
     """By where the step lies between the node's two products: the scores, and the weighted sum of the values."""
     later, earlier = _reached(step, lambda one: one.users), _reached(step, lambda one: one.sources)
-    softmax = next((one for one in (*later, *earlier) if one.label in _SOFTMAX), None)
+    softmax = _first((*later, *earlier), *_SOFTMAX)
     before = _reached(softmax, lambda one: one.sources) if softmax else []
-    scores = next((one for one in before if one.label == "matmul"), None)
-    if scores is None:
+    if (scores := _first(before, "matmul")) is None:
         # The values meet the softmax only in the second product.
-        product = next((one for one in later if one.label == "matmul"), None)
-        is_attention = product and any(one.label in _SOFTMAX for one in _reached(product, lambda one: one.sources))
+        product = _first(later, "matmul")
+        is_attention = product and _first(_reached(product, lambda one: one.sources), *_SOFTMAX)
         return _before_products(pairing.region(step, REACH)) if is_attention else ""
     if not step.is_real:
         # Positions and lengths count for the part that reads them first.
         return _before_products(sorted(later, key=lambda one: one.index)) if scores in later else "mask"
     if scores in later[1:]:
         return _before_products(pairing.region(step, REACH)) or "scores before the softmax"
-    if any(one.label == "matmul" and one.index > scores.index for one in earlier):
+    if _first(earlier, "matmul") is not scores:
         return ""
     if _hides_other_keys(pairing, found):
         return "mask"
     return "scores before the softmax" if step in before[1:] else "softmax"
+
+
+def _first(steps: Iterable[Step], *labels: str) -> Step | None:
+    return next((step for step in steps if step.label in labels), None)
 
 
 def _before_products(region: Sequence[Step]) -> str:

@@ -24,7 +24,7 @@ from span.debug.compare.running import RuntimeRecorder
 from span.debug.compare.shipping import Shipping
 from span.debug.compare.sources import MADE_UP_EXAMPLES, exported_outputs, open_sources, samples_for, unwrapped
 from span.debug.compare.two_models import TwoModels
-from span.debug.dumps.playback import playback_of
+from span.debug.dumps.playback import Playback, playback_of
 from span.debug.dumps.reading import Recorded
 from span.debug.judge.requirements import parse_requirements
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
@@ -81,37 +81,28 @@ def compare(
     """
     _check_arguments(b, pairs, tolerance, on, None if recorded is not None else on_options)
     check_steps(steps)
+    on_options = on_options or {}
     requirements = parse_requirements(require)
     samples = _samples(inputs, data, options.get("example_inputs") if prompt is None else None)
     models = [a] if b is None else [a, b]
     candidates = [Candidate(unwrapped(model), own_options(models, original, options)) for model in models]
     if decoders := decoders_for(candidates, samples, prompt, steps):
         _check_decoding(pairs, recorded, options)
-        decoders = [decoder.rewritten(partial(_mapped, decoder, original, options)) for decoder in decoders]
-        settings = Settings(_titles(candidates, _run_title(on)), requirements, tolerance, on, on_options or {})
+        decoders = _with_original(decoders, original, options)
+        settings = Settings(_titles(candidates, _run_title(on)), requirements, tolerance, on, on_options)
         return _decode(decoders, *read_request(decoders, samples, prompt, seed), steps or DEFAULT_STEPS, settings)
     samples = samples if prompt is None else with_prompt(candidates, samples, prompt)
     opened, examples = [candidate.model for candidate in candidates], _examples(samples.first, preprocessing)
     sources = open_sources(opened, own_options(models, original, options), examples, records=b is not None)
     sources = with_original(sources, original, options)
     mods = _comparable(sources)
-    playback = None if recorded is None else playback_of(recorded, sources[-1], mods[-1], on, on_options or {})
+    playback = None if recorded is None else playback_of(recorded, sources[-1], mods[-1], on, on_options)
     samples = playback.samples(samples) if playback else samples_for(sources, samples)
     titles = _titles(sources, playback.title if playback else _run_title(on))
     findings, exercise = Findings(mods, titles, requirements, tolerance), Exercise(mods)
     request = _Request(samples, preprocessing, seed, steps, findings, exercise)
-    if playback is None:
-        shipping = _shipping(sources, findings, on, on_options or {})
-    else:
-        shipping = Shipping(playback.recorder, findings.titles[-1], findings, chose=True)
     with np.errstate(all="ignore"):
-        if b is None and playback is not None:
-            model = OneModel(playback.recorder, findings, exercise, refusal_is_finding=False)
-            request.run(Arrangement(mods[0], mods[0], {name: name for name in mods[0].inputs}), model.inspect)
-        elif b is None:
-            _compare_one(sources[0], request, shipping, on, on_options or {})
-        else:
-            _compare_two(sources, request, shipping, pairs or {}, options.get("outputs"))
+        _compare_calls(sources, request, playback, on, on_options, pairs or {}, options.get("outputs"))
     return findings.report()
 
 
@@ -135,9 +126,10 @@ def _decode(
     return TwoDecoders(Sides(first, last), settings).compare(prompts, vocabulary, steps)
 
 
-def _mapped(decoder: Decoder, original: Any, options: Mapping[str, Any], mod: Module) -> Module:
+def _with_original(decoders: Sequence[Decoder], original: Any, options: Mapping[str, Any]) -> list[Decoder]:
     """A live model has its own lines already."""
-    return mapped_module(mod, original, options) if isinstance(decoder, GraphDecoder) else mod
+    mapped = partial(mapped_module, original=original, options=options)
+    return [decoder.rewritten(mapped) if isinstance(decoder, GraphDecoder) else decoder for decoder in decoders]
 
 
 def _comparable(sources: Sequence[Source]) -> list[Module]:
@@ -190,6 +182,29 @@ class _Request:
             for given in self._samples:
                 counted(Case([arrangement.feeds(given, self._preprocessing, self._seed)]))
         self.findings.note(*self.exercise.untried())
+
+
+def _compare_calls(
+    sources: Sequence[Source],
+    request: _Request,
+    playback: Playback | None,
+    on: On | None,
+    on_options: Mapping[str, Any],
+    pairs: Mapping[str, str],
+    outputs: Any,
+) -> None:
+    findings = request.findings
+    if playback is None:
+        shipping = _shipping(sources, findings, on, on_options)
+    else:
+        shipping = Shipping(playback.recorder, findings.titles[-1], findings, chose=True)
+    if len(sources) > 1:
+        _compare_two(sources, request, shipping, pairs, outputs)
+    elif playback is None:
+        _compare_one(sources[0], request, shipping, on, on_options)
+    else:
+        mod, model = findings.mods[0], OneModel(playback.recorder, findings, request.exercise, refusal_is_finding=False)
+        request.run(Arrangement(mod, mod, {name: name for name in mod.inputs}), model.inspect)
 
 
 def _compare_one(

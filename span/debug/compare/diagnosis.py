@@ -11,7 +11,7 @@ from span.debug.pairing.attribution import misread
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.layouts import Probe
 from span.debug.pairing.localization import is_reordering
-from span.debug.pairing.pairs import Divergence
+from span.debug.pairing.pairs import Divergence, Pair
 from span.debug.pairing.weights import spacing_of
 from span.debug.tracing.lockstep import Lockstep
 from span.debug.tracing.steps import Step
@@ -48,18 +48,22 @@ def cause(pairing: Pairing, found: Divergence, *, follower_first: bool) -> str:
             causes += _weights(a, b)
         elif not causes:
             causes.append("the weights differ, even allowing for the scaling that one side folds into them")
-    if pair.layout is None and a.step.shape != b.step.shape:
-        causes.append(f"shape {format_shape(a.step.shape)} against {format_shape(b.step.shape)}")
-    elif is_reordering(pairing, pair):
-        causes.append("the same elements in another order")
-    elif pair.layout is not None and not np.isfinite(pair.errors.max_abs):
-        causes.append("only one side has NaN or Inf")
-    elif pair.layout is not None and (factor := _factor(pairing.follower.real(pair.step), pairing.expected(pair))):
-        causes.append(f"the second model's result is {1 / factor if follower_first else factor:.4g} times the first's")
+    causes += _symptoms(pairing, pair, a.step, b.step, follower_first=follower_first)
     if part := attention_part(pairing, found):
         # The ops inside a fused node are our own way of spelling it, and no part of the file.
         causes = [part, *(one for one in causes if not one.startswith("op "))]
     return "; ".join(causes)
+
+
+def _symptoms(pairing: Pairing, pair: Pair, a: Step, b: Step, *, follower_first: bool) -> Iterator[str]:
+    if pair.layout is None and a.shape != b.shape:
+        yield f"shape {format_shape(a.shape)} against {format_shape(b.shape)}"
+    elif is_reordering(pairing, pair):
+        yield "the same elements in another order"
+    elif pair.layout is not None and not np.isfinite(pair.errors.max_abs):
+        yield "only one side has NaN or Inf"
+    elif pair.layout is not None and (factor := _factor(pairing.follower.real(pair.step), pairing.expected(pair))):
+        yield f"the second model's result is {1 / factor if follower_first else factor:.4g} times the first's"
 
 
 def _misread(pairing: Pairing, step: Step) -> Iterator[str]:

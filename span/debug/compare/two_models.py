@@ -51,6 +51,7 @@ class TwoModels:
         self._saturation = Saturation(findings)
         self._correspondence: Correspondence = {}
         self._regrouped: set[object] = set()
+        self.most_faults = MOST_FAULTS
         # Moves a fault, with its cause, to where it is best reported.
         self.place: Callable[..., tuple[Divergence, str]] = lambda pairing, found, cause, **_: (found, cause)
         # What the rounded weights stood for, in the latest sample.
@@ -134,7 +135,7 @@ class TwoModels:
 
     def _inspect_layers(self, pairing: Pairing, case: Case) -> None:
         findings, outputs = self._findings, self._outputs.steps(pairing)
-        search = Search(pairing, outputs, self._regrouped)
+        search = Search(pairing, outputs, self._regrouped, self.most_faults)
         faults = [(found, cause(pairing, found, follower_first=self._a_follows)) for found in search]
         faults = [self.place(pairing, *fault, follower_first=self._a_follows) for fault in faults]
         rows = LayerRows(pairing, faults, findings.tolerance, case.purpose, follower_first=self._a_follows)
@@ -149,7 +150,8 @@ class TwoModels:
             )
         self.unrounded = pairing.follower.weights
         self._regrouped = self._regrouped or regrouped_steps(pairing)
-        if len(faults) >= MOST_FAULTS:
-            findings.note(f"the search stopped after {MOST_FAULTS} faults; are these the same weights?")
+        if len(faults) >= self.most_faults:
+            doubt = "; are these the same weights?" * (len(faults) >= MOST_FAULTS)
+            findings.note(f"the search stopped after {len(faults)} faults{doubt}")
         elif not search.complete:
             findings.doubts.append("the two models share too few values for the search to finish")

@@ -8,7 +8,7 @@ import copy
 import heapq
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -41,6 +41,14 @@ class _Candidate(NamedTuple):
     layout: Layout
 
 
+class _Overlay(ChainMap[Any, Any]):
+    """A trial's changes over its original. A search spends its time in `get`, and ChainMap's own is slow."""
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        changes, original = self.maps
+        return changes[key] if key in changes else original.get(key, default)
+
+
 class Pairing:
     """`pairs` holds the pair of each step of the `follower`, or None. A `fork` is a trial that leaves this one alone.
 
@@ -70,7 +78,7 @@ class Pairing:
     def fork(self) -> Self:
         fork = copy.copy(self)
         fork.follower = self.follower.fork()
-        fork.pairs, fork._claims = ChainMap({}, self.pairs), ChainMap({}, self._claims)
+        fork.pairs, fork._claims = _Overlay({}, self.pairs), _Overlay({}, self._claims)
         return fork
 
     def correspondence(self) -> Correspondence:

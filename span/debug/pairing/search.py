@@ -50,7 +50,14 @@ class OutputPair(NamedTuple):
 class Search:
     """Adds to a pairing the pairs whose inputs agree and whose values do not. It is `complete` unless it gave up."""
 
-    def __init__(self, pairing: Pairing, outputs: Sequence[OutputPair], regrouped: Container[object] = ()) -> None:
+    def __init__(
+        self,
+        pairing: Pairing,
+        outputs: Sequence[OutputPair],
+        regrouped: Container[object] = (),
+        most: int = MOST_FAULTS,
+    ) -> None:
+        self._most = most
         self._regrouped = regrouped
         self._pairing = pairing
         self._outputs = outputs
@@ -66,7 +73,7 @@ class Search:
         """Each divergence comes while the follower still holds the wrong value, and is mended before the next."""
         suspects = self._suspects()
         for step in self._steps:
-            if len(self._faulty) >= MOST_FAULTS or self._effort <= 0:
+            if len(self._faulty) >= self._most or self._effort <= 0:
                 self.complete = False
                 break
             if pair := self._misread(step) or (step in suspects and step.is_comparable and self._substitution(step)):
@@ -76,7 +83,7 @@ class Search:
         for step, partner, layout in self._outputs:
             value = self._pairing.follower.real(step)
             pair = self._pairing.measured(step, value, partner, layout)
-            if step not in explained and len(self._faulty) < MOST_FAULTS and not self._pairing.agrees(pair, value):
+            if step not in explained and len(self._faulty) < self._most and not self._pairing.agrees(pair, value):
                 yield from self._judged(pair)
                 explained = descendants(self._faulty)
 

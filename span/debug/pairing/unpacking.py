@@ -10,9 +10,10 @@ from itertools import accumulate, pairwise
 
 from span import ops
 from span.analysis.nodes import fixed_exprs
+from span.ir.dims import Dim
 from span.ir.expr import Call, Expr
 from span.ir.known import concrete
-from span.ir.types import TupleType
+from span.ir.types import TensorType, TupleType
 from span.module import Module
 from span.passes.rewriting import Rewriter, rewrite
 
@@ -53,17 +54,21 @@ def _shares(product: Expr, users: Mapping[Expr, Sequence[Expr]]) -> list[int]:
     cuts = [user for user in users[value] if isinstance(user, Call) and user.label in ("split", "slice")]
     if not cuts or len(cuts) < len(users[value]):
         return []
-    if isinstance(cuts[0].type, TupleType):
-        axis, shapes = cuts[0].attrs["axis"], [getattr(field, "shape", ()) for field in cuts[0].type.fields]
-    else:
-        starts = {cut: concrete(cut.args[1]) for cut in cuts}
-        if any(start is None or start.size != 1 for start in starts.values()):
-            return []
-        axis, shapes = cuts[0].attrs["axes"][0], [x.shape for x in sorted(cuts, key=lambda x: starts[x].item())]  # type: ignore[union-attr]
-    sizes = [shape[axis] for shape in shapes if isinstance(shape[axis], int)]
+    axis, sizes = _cut_sizes(cuts)
     # Only the features are cut, which are the last axis or have been divided into heads.
-    is_of_features = axis % value.rank >= value.rank - 1 or value.rank > product.rank
-    return sizes if is_of_features and len(sizes) == len(shapes) and sum(sizes) == value.shape[axis] else []
+    is_of_features = axis % value.rank == value.rank - 1 or value.rank > product.rank
+    known = [size for size in sizes if isinstance(size, int)]
+    return known if is_of_features and known == sizes and sum(known) == value.shape[axis] else []
+
+
+def _cut_sizes(cuts: Sequence[Call]) -> tuple[int, list[Dim]]:
+    """The axis of one split or of several slices, and the sizes along it in their order."""
+    if isinstance(parts := cuts[0].type, TupleType):
+        axis = cuts[0].attrs["axis"]
+        return axis, [part.shape[axis] for part in parts.fields if isinstance(part, TensorType)]
+    starts = {cut: start.item() for cut in cuts if (start := concrete(cut.args[1])) is not None and start.size == 1}
+    axis = cuts[0].attrs["axes"][0]
+    return axis, [cut.shape[axis] for cut in sorted(starts, key=starts.__getitem__) if cut.label == "slice"]
 
 
 def _in_parts(product: Call, shares: Sequence[int]) -> Expr | None:
@@ -82,11 +87,13 @@ def _in_parts(product: Call, shares: Sequence[int]) -> Expr | None:
     return ops.concat(parts, axis=product.rank - 1)
 
 
+def _takes_rows(expr: Expr) -> bool:
+    return isinstance(expr, Call) and expr.op is ops.gather and expr.attrs["axis"] == 0
+
+
 def _whole_lookup(rows: Call, fixed: Container[Expr]) -> Expr | None:
     lookups = [arg.operands[0] if arg.label == "cast" else arg for arg in rows.args if arg.rank]
-    if len(lookups) < 2 or rows.attrs["axis"] % rows.rank != rows.rank - 1:
-        return None
-    if not all(isinstance(x, Call) and x.op is ops.gather and x.attrs["axis"] == 0 for x in lookups):
+    if len(lookups) < 2 or rows.attrs["axis"] % rows.rank != rows.rank - 1 or not all(map(_takes_rows, lookups)):
         return None
     tables, indices = [x.operands[0] for x in lookups], {x.operands[1] for x in lookups}
     if len(indices) > 1 or not all(table in fixed and table.rank == 2 for table in tables):

@@ -22,6 +22,8 @@ from span.support.collector import collector_paused
 
 # A cache that one call writes wrongly is read in the next, so two calls after the prompt show nearly every fault.
 _SHORT_HISTORY = 2
+# The layers share their code, so that further faults mostly repeat the first, and each takes a search of its own.
+_MOST_FAULTS = 2
 
 
 class Sides(NamedTuple):
@@ -92,7 +94,7 @@ class Replay:
             arrangement = Arrangement(a.mod, b.mod, _same_inputs(a, b))
             outputs = {a.mod.output_names[0]: b.mod.output_names[0]}
             models = TwoModels([arrangement], lambda _: feeds, outputs, None, findings, Exercise(findings.mods), None)
-            models.place = at_first_use
+            models.place, models.most_faults = at_first_use, _MOST_FAULTS
             models.inspect(Case([feeds]))
             models.conclude(inputs_are_real=True)
         findings.rows = {key: replace(row, step=self.step, sample=self.sample) for key, row in findings.rows.items()}
