@@ -82,9 +82,13 @@ def test_a_model_that_reads_its_text_in_one_call_is_given_the_tokens(tmp_path):
     tokens, names = torch.ones(2, 4).long(), ["input_ids", "attention_mask"]
     axes = {name: {0: "batch", 1: "length"} for name in names}
     path = save_checkpoint(model, tmp_path / "bert") / "exported.onnx"
-    torch.onnx.export(
-        model, (), path, kwargs=dict.fromkeys(names, tokens), input_names=names, dynamic_axes=axes, dynamo=False
-    )
+
+    class Wrapper(torch.nn.Sequential):
+        def forward(self, tokens, mask):
+            return self[0](input_ids=tokens, attention_mask=mask, return_dict=False)
+
+    options = {"input_names": names, "output_names": ["last_hidden_state", "pooler_output"], "dynamic_axes": axes}
+    torch.onnx.export(Wrapper(model).eval(), (tokens, torch.ones_like(tokens)), path, dynamo=False, **options)
     report = span.compare(tmp_path / "bert", path, prompt=["Once upon", "The"])
     assert report.ok and report.outputs[0].size == 2 * len("Once upon") * SIZES["hidden_size"]
 

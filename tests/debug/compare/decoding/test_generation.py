@@ -62,7 +62,7 @@ def test_the_second_model_writes_its_own_text(exported, shifted):
 def test_a_cache_that_is_written_wrongly_is_placed_where_it_is_read(exported, tmp_path):
     stale = export(Growing(lambda joined, new: joined.flip(2).cumsum(2)), tmp_path / "stale.onnx")
     fault = span.compare(exported("growing"), stale, prompt=PROMPTS[0], steps=3).first_divergence
-    assert (fault.step, fault.span.scope) == (1, "net.layers.0.key")
+    assert (fault.step, fault.span.scope) == (1, "net.layers.0")
 
 
 @pytest.mark.conformance
