@@ -132,6 +132,7 @@ def accuracy_aware(name, bound, limit):
     # This turns its telemetry off.
     os.environ["NNCF_CI"] = "1"
     import nncf
+    from nncf.quantization.advanced_parameters import RestoreMode
 
     nncf.disable_logging()
     feeds, right = samples(name)[0], tools.expected(name)[0]
@@ -154,7 +155,7 @@ def accuracy_aware(name, bound, limit):
             subset_size=len(feeds),
             model_type=None if name == "resnet" else nncf.ModelType.TRANSFORMER,
             advanced_accuracy_restorer_parameters=nncf.AdvancedAccuracyRestorerParameters(
-                ranking_subset_size=4, num_ranking_workers=1, restore_mode=nncf.RestoreMode.ACTIVATIONS_AND_WEIGHTS
+                ranking_subset_size=4, num_ranking_workers=1, restore_mode=RestoreMode.ACTIVATIONS_AND_WEIGHTS
             ),
         )
     return row if model is None else {**row, "share": tools.share_not_in_int8(name, model), **_judged(name, model)}

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import span
+from span.debug.effects.twin_sites import twin_sites
 from span.debug.precision.twins import Twin
 from tests.support.verdicts import graph, normal
 
@@ -50,7 +51,13 @@ def test_onnxruntime_meets_the_requirement_with_our_list(tmp_path, kind):
     span.verify_span(choice.mod)
 
 
-def test_scores_that_a_mask_has_drowned_are_freed_from_their_writer_too(tmp_path):
+@pytest.mark.parametrize("paired", [True, False], ids=["paired", "unpaired"])
+def test_scores_that_a_mask_has_drowned_are_freed_from_their_writer_too(tmp_path, monkeypatch, paired):
+    def without_the_integers(meetings):
+        found = [one for one in meetings.found if paired or not one.twin[0].span.source_name.startswith("masked_")]
+        return twin_sites(meetings._replace(found=found))
+
+    monkeypatch.setattr(f"{Twin.__module__}.twin_sites", without_the_integers)
     mask = np.where(np.tri(8, 32, 20, bool), 0, np.finfo("float32").min).astype("float32")
     body = "h = MatMul(x, w)  masked = Add(h, mask)  p = Softmax(masked)  y = MatMul(p, v)"
     model = graph("(float[8,32] x) => (float[8,32] y)", body, w=WEIGHTS["w0"] * 4, v=WEIGHTS["w3"], mask=mask)
@@ -75,8 +82,6 @@ def test_a_tensor_that_clips_is_freed_by_keeping_its_writer_and_its_readers():
 
 
 def test_error_that_the_pairing_does_not_explain_is_a_doubt(monkeypatch):
-    from span.debug.effects.twin_sites import twin_sites
-
     monkeypatch.setattr(f"{Twin.__module__}.twin_sites", lambda meetings: twin_sites(meetings)[1:])
     choice = span.choose_precision(SOURCE, rounding_t1(0.002), data=DATA[:4], require=REQUIRE)
     assert choice.status == "inconclusive" and "some of its error was not found" in choice.summary
