@@ -6,6 +6,7 @@ A place is a module and a line. Each function gives the stripped file, and the p
 import functools
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 
 import span
@@ -70,7 +71,14 @@ def of_onnx(path, plain):
     return model.SerializeToString(), {f"n{index}": found for index, found in enumerate(places)}
 
 
-def _of_tflite(path, places_in):
+def _own_weights(model, graph, operator):
+    """A product with a reshape fused into it is named after the reshape alone, but its weights keep its own name."""
+    readers = Counter(at for one in graph.operators for at in one.inputs)
+    weights = (at for at in operator.inputs if at >= 0 and model.buffers[graph.tensors[at].buffer].data is not None)
+    return [at for at in weights if readers[at] == 1 and len(graph.tensors[at].shape) > 1]
+
+
+def _of_tflite(path, places_in, *, with_weights=False):
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
@@ -80,7 +88,8 @@ def _of_tflite(path, places_in):
         names = [(tensor.name or b"").decode() for tensor in graph.tensors]
         for index, operator in enumerate(graph.operators or ()):
             results = ", ".join(f"g{number}t{at}" for at in operator.outputs)
-            found = [place for at in operator.outputs for part in names[at].split(";") for place in places_in(part)]
+            tensors = [*operator.outputs, *(_own_weights(model, graph, operator) if with_weights else ())]
+            found = [place for at in tensors for part in names[at].split(";") for place in places_in(part)]
             truth[f"location: {index}, output_name: {results}"] = set(found)
         graph.name = None
         for at, tensor in enumerate(graph.tensors):
@@ -92,7 +101,9 @@ def _of_tflite(path, places_in):
 
 def of_litert_torch(path, name):
     labels = json.loads(labels_of("litert_torch", name).read_text())
-    return _of_tflite(path, lambda part: [tuple(labels[label]) for label in re.findall(r"place\d+x", part)])
+    return _of_tflite(
+        path, lambda part: [tuple(labels[label]) for label in re.findall(r"place\d+x", part)], with_weights=True
+    )
 
 
 def of_onnx2tf(path, name):
