@@ -112,7 +112,11 @@ def of_onnx2tf(path, name):
     model, tensors = onnx.load(slimmed(name)), json.loads(labels_of("onnx2tf", name).read_text())
     of_nodes = zip(model.graph.node, _places_of_onnx_nodes(model, plain_dynamo(name)), strict=True)
     places = {node.output[0]: found for node, found in of_nodes}
-    return _of_tflite(path, lambda part: [x for layer in part.split("/") for x in places.get(tensors.get(layer), ())])
+    return _of_tflite(
+        path,
+        lambda part: [x for layer in part.split("/") for x in places.get(tensors.get(layer), ())],
+        with_weights=True,
+    )
 
 
 def of_keras(path, saved_model):

@@ -125,6 +125,11 @@ class _Alignment:
         """A converter may put a shift or a scaling on the other side of a layer."""
         return self._of_kind(self._busy, kind) if kind in AFFINE else []
 
+    def _moved(self, kind: Kind) -> list[Step]:
+        """Their only step of the kind, if all else is linear, so that it may have gone anywhere."""
+        is_linear = all(step.moves or self._kinds[step] in (PRODUCT, *AFFINE) for step in self._busy)
+        return movable if is_linear and len(movable := self._movable(kind)) == 1 else []
+
     def _in_turn(self, steps: Sequence[Step], like: Sequence[Step]) -> bool:
         """Whether each model has as many of them, one after the other."""
         return len(steps) == len(like) and self._ours.is_chain(steps) and self._theirs.is_chain(like)
@@ -132,10 +137,11 @@ class _Alignment:
     def _match_kind(self, kind: Kind) -> None:
         groups: dict[tuple[Step, ...], list[Step]] = defaultdict(list)
         doubts: dict[Step, set[Step]] = {}
-        steps, movable = self._of_kind(self._workers, kind), self._movable(kind)
+        steps = self._of_kind(self._workers, kind)
+        moved = self._moved(kind) if len(steps) == 1 else []
         for step in steps:
             candidates = self._candidates(step)
-            like = self._of_kind(candidates, kind) or (movable if len(movable) == len(steps) else [])
+            like = self._of_kind(candidates, kind) or moved
             groups[tuple(self._theirs.reading(like, self._ours.reads[step]) or like)].append(step)
             doubts[step] = self._spelled_out.intersection(candidates)
         for partners, group in groups.items():
@@ -175,19 +181,25 @@ class _Alignment:
     def _match_the_rest(self) -> None:
         """By elimination. What only hands a shared value on may also be the end of the node that made that value."""
         rest = {step: self._candidates(step) for step in self._workers if step not in self._found}
-        read = functools.reduce(operator.or_, self._theirs.reads.values(), 0)
         for step, candidates in rest.items():
-            is_foreign = bool(self._ours.reads[step] & ~read)
+            foreign = self._foreign(step)
             if step in self._ours.early:
-                producers = self._segment.producers if is_foreign else self._producers(step)
+                producers = self._segment.producers if foreign else self._producers(step)
                 self._tie_if_certain(step, [*candidates, *producers], Tie.WEAK)
-            elif is_foreign:
-                continue  # It reads a value that none of theirs does.
-            elif self._kinds[step] == OPAQUE and in_one_node(rest):
-                taken = {partner for partners in self._found.values() for partner in partners}
-                self._tie(step, [one for one in candidates if one not in taken])
+            elif self._kinds[step] == OPAQUE and in_one_node(rest) and not foreign:
+                self._tie(step, [one for one in candidates if one not in self._taken()])
             elif self._segment.sound or not self._found:
-                self._tie_if_certain(step, [*candidates, *self._movable(self._kinds[step])], Tie.COMPUTES)
+                partners = [*candidates, *self._movable(self._kinds[step])]
+                if partners and in_one_place([*partners, *foreign]):
+                    self._tie(step, partners)
+
+    def _taken(self) -> dict[Step, Step]:
+        return {partner: step for step, partners in self._found.items() for partner in partners}
+
+    def _foreign(self, step: Step) -> list[Step]:
+        """The shared values that it reads and none of their steps does, as an LSTM's output reads its last cell."""
+        reads = self._ours.reads[step] & ~functools.reduce(operator.or_, self._theirs.reads.values(), 0)
+        return [self._values.cuts[start] for start in self._segment.starts if self._ours.reads[start] & reads]
 
     def _match_idle(self) -> None:
         groups: dict[tuple[Kind, int], list[Step]] = defaultdict(list)
@@ -213,7 +225,7 @@ class _Alignment:
 
     def _folded(self) -> Iterator[Match]:
         """What is left of theirs lies in our only node. Among several, a shift or a scaling lies in the weights."""
-        taken = {partner: step for step, partners in self._found.items() for partner in partners}
+        taken = self._taken()
         host, products = self._only_host(), self._of_kind(taken, PRODUCT)
         for left in (one for one in self._busy if one not in taken and one not in self._theirs.early):
             around = [one for one in products if self._theirs.leads(one, left) or self._theirs.leads(left, one)]

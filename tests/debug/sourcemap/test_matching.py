@@ -83,6 +83,16 @@ def test_a_scaling_that_moved_past_a_product_keeps_its_line():
     assert lines(module(moved), original) == {"tanh": [1], "product": [3], "scale": [2]}
 
 
+def test_a_scaling_is_not_taken_for_one_beyond_an_activation():
+    x = placeholder(4, 8)
+    original = module(at(4, ops.softplus(at(3, at(2, ops.relu(at(1, x * 4.0))) @ const(W1)))))
+    # With the first scaling folded, nothing agrees before the end.
+    product = named("b", named("relu", ops.relu(x)) @ const(W1 * 8))
+    found = lines(module(named("softplus", ops.softplus(named("half", product * 0.5)))), original)
+    assert 1 not in found.get("half", ())
+    assert (found["relu"], found["b"][0], found["softplus"]) == ([2], 3, [4])
+
+
 def test_projections_whose_scales_were_folded_are_told_apart():
     x = placeholder(4, 8)
     query, key = at(2, at(1, x @ const(W1)) * 0.5), at(4, at(3, x @ const(W2)) * 0.5)
