@@ -89,13 +89,17 @@ class _Cutter:
             return
         if meeting.rounds and encoding and self._add_rounding(source, twin, encoding):
             rounding.discard(twin)
-        causes: set[Cause] = {"activations"} if rounding else set()
-        if any(expr in self._meetings.rounded_weights for expr in parts):
-            causes.add("weights")
+        causes = self._causes(parts, rounds=bool(rounding))
         if (causes or meeting.differs) and not isinstance(twin, Var):
             self._add_piece(crossing, varying, causes)
         self.cuts[twin] = crossing
         self._aliases[source].append(twin)
+
+    def _causes(self, parts: Sequence[Expr], *, rounds: bool) -> set[Cause]:
+        causes: set[Cause] = {"activations"} if rounds else set()
+        if any(expr in self._meetings.rounded_weights for expr in parts):
+            causes.add("weights")
+        return causes
 
     def _add_rounding(self, source: Expr, twin: Expr, encoding: Encoding) -> bool:
         """Whether the twin's integers are now a site of their own. Quantisers repeat an encoding after each move."""

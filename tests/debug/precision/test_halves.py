@@ -157,7 +157,8 @@ def test_the_command_writes_the_mixed_model_with_its_spans(tmp_path, monkeypatch
     for at, [x] in enumerate(DATA):
         np.save(f"data/{at}.npy", x)
     words = ["precision", "m.onnx", "--precision", "fp16", "--data", "data"]
-    report = json.loads(span_command(*words, "-o", "out.onnx", "--json").stdout)
+    report = json.loads(span_command(*words, "-o", "out.onnx", "--json", "--html", "page.html").stdout)
+    assert "its square overflows" in (tmp_path / "page.html").read_text()
     assert report["ok"] and [group["pattern"] for group in report["groups"]] == ["layers.*.norm"]
     assert {expr.dtype.name for expr in span.load("out.onnx").find("net.py:40") if expr.label == "matmul"} == {
         "float16"
