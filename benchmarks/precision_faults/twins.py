@@ -55,10 +55,14 @@ def traced(path, name):
 
 @cached(".onnx")
 def onnxruntime_float16(path, name):
+    write_float16(float_onnx(name), path)
+
+
+def write_float16(source, path):
     import onnx
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    model = OnnxModel(onnx.load(float_onnx(name)))
+    model = OnnxModel(onnx.load(source))
     model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
     model.save_model_to_file(str(path))
 

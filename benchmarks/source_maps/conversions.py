@@ -8,7 +8,7 @@ import shutil
 import sys
 
 from benchmarks import models
-from benchmarks.precision_faults.twins import nodes_on_masks
+from benchmarks.precision_faults.twins import nodes_on_masks, write_float16
 from benchmarks.source_maps import networks
 from importers.common.stacks import parse_traceback
 from span import Origin
@@ -108,12 +108,7 @@ def dynamic(path, name):
 
 @cached(".onnx")
 def halved(path, name):
-    import onnx
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    model = OnnxModel(onnx.load(dynamo(name)))
-    model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
-    model.save_model_to_file(str(path))
+    write_float16(dynamo(name), path)
 
 
 def labels_of(tool, name):
