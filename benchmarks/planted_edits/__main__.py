@@ -8,6 +8,7 @@ The cases take turns at three degrees of retraining: weights moved by 5% or 50% 
 
 import argparse
 import itertools
+import math
 import tempfile
 import warnings
 from collections import Counter
@@ -16,12 +17,12 @@ from pathlib import Path
 import span
 from benchmarks.planted_edits import growth, onnx_edits
 from benchmarks.precision_faults import twins
-from benchmarks.precision_faults.architectures import samples, seeded, torch_model
+from benchmarks.precision_faults.architectures import ARCHITECTURES, samples, seeded, torch_model
 
 NOISES = (0.05, 0.5, None)
 SPLITS = {
-    "tune": ["bert", "gpt2", "vit", "resnet", "unet", "llama", "t5", "whisper", "convnext", "regnet"],
-    "test": ["opt", "phi", "swin", "wav2vec2", "poolformer", "mobilenet"],
+    split: [name for name, one in ARCHITECTURES.items() if (one.split, one.framework) == (split, "torch")]
+    for split in ("tune", "test")
 }
 _MOST_DRAWS = 6
 
@@ -63,7 +64,8 @@ def in_torch(name, edit, random, noise, folder):
         retrain(model, random, noise)
         if (path := edit(model, random)) is None:
             return None
-        if _runs(model.eval().requires_grad_(False), inputs):
+        edited = model.get_submodule(path)
+        if _runs(model.eval().requires_grad_(False), inputs, edited[-1] if edit is add_block else edited):
             break
     else:
         return None
@@ -76,12 +78,20 @@ def in_torch(name, edit, random, noise, folder):
     return changes, is_there
 
 
-def _runs(model, inputs):
+def _runs(model, inputs, edited):
+    """Whether it runs, and the edited layers reach its output. Some are never called, and some results are dropped."""
+
+    def poisoned(module, arguments, result):
+        return result * math.nan if hasattr(result, "is_floating_point") and result.is_floating_point() else None
+
+    hooks = [module.register_forward_hook(poisoned) for module in edited.modules()]
     try:
-        model(*inputs)
+        return bool(model(*inputs).isnan().any())
     except RuntimeError:
         return False
-    return True
+    finally:
+        for hook in hooks:
+            hook.remove()
 
 
 def settings():

@@ -192,8 +192,9 @@ def change_dilation(file, random):
         return list(file.weights[node.input[1]].dims[2:]) if node.input[1] in file.weights else [1]
 
     if node := file.pick(random, ["Conv"], lambda node: min(window(node)) > 1 and window(node)[0] % 2):
+        dilations = attribute(node, "dilations", [1] * len(window(node)))
         pads = [pad + size // 2 for pad, size in zip(attribute(node, "pads"), window(node) * 2, strict=True)]
-        return set_attributes(node, dilations=[2] * len(window(node)), pads=pads)
+        return set_attributes(node, dilations=[step + 1 for step in dilations], pads=pads)
     return None
 
 

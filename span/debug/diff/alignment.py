@@ -30,6 +30,7 @@ _EDGE = 4
 _MARGIN = 48
 _MOST_CELLS = 1 << 25
 _MOST_CANDIDATES = 64
+_MOST_CROSSINGS = 16
 
 
 class Alignment:
@@ -48,6 +49,7 @@ class Alignment:
             if self._pinned.isdisjoint(pair := (a.nodes[first], b.nodes[second])):
                 self.pair(*pair)
         self._follow_edges()
+        self._uncross()
         self._drop_unsupported()
         self.pair_replacements()
 
@@ -137,6 +139,20 @@ class Alignment:
                         self.pair(*pair)
                     tried.update(new)
                     pending += new
+
+    def _uncross(self) -> None:
+        """Like branches into one op may have paired crosswise, which no single change of partners would mend."""
+        crossed = (pair for pair in self.pairs if pair[0].op not in COMMUTATIVE and self.is_swapped(*pair))
+        for pair in itertools.islice(crossed, _MOST_CROSSINGS):
+            before, cost, pending = dict(self.partners), self.cost, [pair]
+            for above in itertools.islice(pending, _MOST_CANDIDATES):
+                for p, q in ((ours.source, theirs.source) for ours, theirs in self.slots(*above)):
+                    if p.op == q.op and self.partners.get(p) is not q and self._pinned.isdisjoint((p, q)):
+                        self.pair(p, q)
+                        pending.append((p, q))
+            gain = sum(self._score(p, q) - (self._score(p, before[p]) if p in before else 0) for p, q in pending)
+            if gain < 0 or self.cost >= cost:
+                self.partners = before
 
     def _drop_unsupported(self) -> None:
         """A pair that neither its weights nor any edge speaks for is a coincidence."""

@@ -125,6 +125,9 @@ class Folding:
         # A converter does not add a scale, so one number that only the second model has is an edit.
         if _scalars(theirs[-1]) > _scalars(ours[-1]):
             return None
+        # A bias by itself does not fold. Where it follows only one layer, something has come between the other and it.
+        if len(ours[-1].nodes) + len(theirs[-1].nodes) == 1 and not (_has_norm(ours[-1]) or _has_norm(theirs[-1])):
+            return None
         is_folded = any([node.op for node in runs[-1].nodes] in ([], ["add"]) for runs in (ours, theirs))
         return (ours[-1], theirs[-1]) if is_folded and not self._is_paired((ours[-1], theirs[-1])) else None
 
