@@ -33,10 +33,8 @@ def unpacked(packed: Expr, bits: int, length: Size | None = None, run: int = 1) 
     *lead, count = ops.sizes(packed)
     if bits < 8:
         runs = ops.reshape(packed, [*lead, count // run, 1, run])
-        # One shift for each field is several times faster than one that broadcasts over so short an axis.
-        shifted = [runs, *(ops.shift_right(runs, shift) for shift in range(bits, 8, bits))]
-        fields = [*(ops.bitwise_and(field, (1 << bits) - 1) for field in shifted[:-1]), shifted[-1]]
-        packed = ops.reshape(ops.concat(fields, axis=runs.rank - 2), [*lead, count * (8 // bits)])
+        shifted = ops.shift_right(runs, const([[shift] for shift in range(0, 8, bits)], np.uint8))
+        packed = ops.reshape(ops.bitwise_and(shifted, (1 << bits) - 1), [*lead, count * (8 // bits)])
     return packed if length is None or length == packed.shape[-1] else ops.slice_axis(packed, -1, 0, length)
 
 
