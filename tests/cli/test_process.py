@@ -20,7 +20,7 @@ def load(*arguments, **options):
     libc.pthread_mutex_lock(mutex)
 
 span.load = load
-main(["run", "model"])
+main(["show", "model"])
 """
 
 
