@@ -38,7 +38,7 @@ FUNCTIONS = {
         jnp.tril(x),
         jnp.tile(x, (2, 1, 1)),
     ),
-    "integers": lambda x: [f((x * 99).astype("int32"), -7) for f in (jnp.floor_divide, jnp.mod, lax.div)],
+    "integers": lambda x: [f((x * 99).astype("int32"), np.int32(-7)) for f in (jnp.floor_divide, jnp.mod, lax.div)],
     "loops": lambda x: lax.scan(lambda total, row: (total + row, total * row), x[0], x, reverse=True),
     "ordering": lambda x: (lax.top_k(x, 2), jnp.sort(x, 0), jnp.argmin(x, 0), jnp.cumsum(x, 0), jnp.median(x, 1)),
     "padding": lambda x: [jnp.pad(x, ((0, 0), (2, 1), (1, 3)), mode) for mode in ("edge", "reflect", "wrap")],
