@@ -10,7 +10,7 @@ from span.debug.pairing.layouts import Layout, Probe, layouts, reshaped, transpo
 from span.debug.pairing.pairs import MOSTLY_MENDED, Divergence, Pair
 from span.debug.pairing.reference import REACH
 from span.debug.pairing.reordering import wrong_transpose
-from span.debug.tracing.steps import Step, ancestors, in_order, replayed
+from span.debug.tracing.steps import Step, ancestors, in_order, reached_in, replayed
 from span.errors import ExecutionError
 from span.ir.dtypes import Array, convert
 from span.ir.expr import Call
@@ -128,10 +128,7 @@ def _mending(pairing: Pairing, pair: Pair, region: Sequence[Step], step: Step, p
 def _mends(pairing: Pairing, pair: Pair, region: Sequence[Step], changes: Mapping[Step, Array]) -> bool:
     """Whether the pair agrees after the changes. If so, they have also shown the pair's layout."""
     # What the changes do not reach keeps its anchored value.
-    reached = set(changes)
-    for step in region:
-        if step is pair.step or not reached.isdisjoint(step.operands):
-            reached.add(step)
+    reached = reached_in(region, changes) | {pair.step}
     try:
         value = pair.step.real(replayed(in_order(reached), pairing.follower.value, changes)[pair.step])
     except ExecutionError:

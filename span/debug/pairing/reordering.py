@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.pairs import MOSTLY_MENDED, Pair
 from span.debug.pairing.reference import REACH
-from span.debug.tracing.steps import Step, ancestors, replayed
+from span.debug.tracing.steps import Step, ancestors, in_order, reached_in, replayed
 from span.errors import ExecutionError
 from span.ir.dtypes import Array
 from span.ir.expr import Call
@@ -60,12 +60,8 @@ def _other_orders(pairing: Pairing, transpose: Step) -> Iterator[Array]:
 
 
 def _mends(pairing: Pairing, meeting: Pair, region: Sequence[Step], changed: Step, value: Array) -> bool:
-    reached = {changed}
-    for step in region:
-        if not reached.isdisjoint(step.operands):
-            reached.add(step)
+    steps = in_order(reached_in(region, [changed]))
     try:
-        steps = (step for step in region if step in reached)
         result = meeting.step.real(replayed(steps, pairing.follower.value, {changed: value})[meeting.step])
     except ExecutionError:
         return False  # In that order, the value does not even fit its users.

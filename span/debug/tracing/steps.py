@@ -151,6 +151,15 @@ def descendants(steps: Iterable[Step]) -> set[Step]:
     return found
 
 
+def reached_in(region: Iterable[Step], changed: Iterable[Step]) -> set[Step]:
+    """The `changed` steps, and those of the region, which is in order, that they lead to within it."""
+    reached = set(changed)
+    for step in region:
+        if not reached.isdisjoint(step.operands):
+            reached.add(step)
+    return reached
+
+
 def in_order(steps: Iterable[Step]) -> list[Step]:
     return sorted(steps, key=lambda step: step.index)
 
