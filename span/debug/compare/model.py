@@ -6,6 +6,7 @@ from span.analysis.nodes import fixed_exprs
 from span.analysis.quantization import FINEST_FIRST, is_quantized, output_arithmetic
 from span.backends.executor import create_executor
 from span.debug.pairing.outputs import joined, real_outputs
+from span.debug.tracing.memo import Memo
 from span.debug.tracing.steps import RANDOM
 from span.debug.tracing.trace import Trace
 from span.debug.tracing.tracer import ExactTracer, Tracer
@@ -34,8 +35,8 @@ class Model:
         weights = sum(expr.data.nbytes for expr in self.mod.exprs() if isinstance(expr, Constant))
         return level, -weights if level else 0
 
-    def trace(self, calls: Sequence[Mapping[str, Value]]) -> Trace:
-        trace = self._tracer.trace(calls)
+    def trace(self, calls: Sequence[Mapping[str, Value]], memo: Memo | None = None) -> Trace:
+        trace = self._tracer.trace(calls, memo)
         if trace.failure is not None and Tracer(self.mod).trace(calls).failure is None:
             # The model itself runs, so this is no finding.
             raise trace.failure

@@ -23,6 +23,7 @@ from span.debug.pairing.regrouping import regrouped_steps
 from span.debug.pairing.search import MOST_FAULTS, Search
 from span.debug.tracing.expansion import composites_to_expand
 from span.debug.tracing.lockstep import Unrounded
+from span.debug.tracing.memo import Memo
 from span.debug.tracing.steps import Step
 from span.debug.tracing.trace import Trace
 from span.ir.dtypes import Array
@@ -67,7 +68,8 @@ class TwoModels:
     def inspect(self, case: Case) -> bool:
         findings = self._findings
         calls_a, calls_b = [feeds.a for feeds in case.calls], [feeds.b for feeds in case.calls]
-        a, b = self._a.trace(calls_a), self._b.trace(calls_b)
+        memo = Memo()
+        a, b = self._a.trace(calls_a, memo), self._b.trace(calls_b, memo)
         if a.failure is not None and b.failure is not None:
             if not case.purpose:
                 raise a.failure

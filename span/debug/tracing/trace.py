@@ -73,17 +73,29 @@ class Trace:
         self._values.pin(step, value)
         return Held(step, value)
 
-    def record(self, owner: Expr, operation: Expr, compute: Kernel, operands: Sequence[Held], **details: Any) -> Any:
-        """Compute a step, or one for each field of a tuple. Work on constants alone is done once."""
+    def record(
+        self,
+        owner: Expr,
+        operation: Expr,
+        compute: Kernel,
+        operands: Sequence[Held],
+        value: Value = None,
+        **details: Any,
+    ) -> Any:
+        """Add a step, or one for each field of a tuple. It is computed unless its `value` is known already.
+
+        Work on constants alone is done once.
+        """
         sources = [operand.step for operand in operands]
         step = Step(len(self.steps), len(self.outputs), owner, operation, compute, sources, False, **details)
         reads_elements = not (isinstance(operation, Call) and operation.op.shape_value)
         step.varies = step.is_random or (reads_elements and any(source.varies for source in sources))
         if not step.varies and (key := (operation, compute, *sources)) in self._constant_results:
             return self._held(self._constant_results[key])
-        self.failed = step
-        value = step.as_in_file([operand.value for operand in operands])
-        self.failed = None
+        if value is None:
+            self.failed = step
+            value = step.as_in_file([operand.value for operand in operands])
+            self.failed = None
         self._store(step, value, operands)
         result: Any = Held(step, value)
         if isinstance(operation.type, TupleType):

@@ -12,6 +12,7 @@ from span.backends.interpreter import Interpreter
 from span.debug.calls import isolated, whole_kernel
 from span.debug.tracing import quantized_steps
 from span.debug.tracing.expansion import expansion
+from span.debug.tracing.memo import Memo, suits_memo
 from span.debug.tracing.steps import RANDOM
 from span.debug.tracing.trace import Held, Trace
 from span.debug.tracing.widening import (
@@ -47,9 +48,9 @@ class Tracer:
         self.mod = mod
         self._plans: dict[tuple[Call, tuple[bool, ...]], _Plan] = {}
 
-    def trace(self, calls: Sequence[Mapping[str, Value]]) -> Trace:
+    def trace(self, calls: Sequence[Mapping[str, Value]], memo: Memo | None = None) -> Trace:
         """Call the module on each of these inputs in turn, from its initial state. A failure ends the trace early."""
-        run = _Run(self)
+        run = _Run(self, memo)
         state = {
             param.name: self.given(run.trace, param, self.mod.state[param.name].initial, varies=False)
             for param in self.mod.main.params
@@ -161,7 +162,9 @@ class ExactTracer(Tracer):
             if widened.gives_code:
                 encoding = quantized_steps.shared_encoding([held[at] for at in widened.as_codes])
                 details = {"code": True, "encoding": encoding if keeps_encoding(call) else None}
-            return run.record(owner, widened.call, compute, held, **details)
+            if details:
+                return run.record(owner, widened.call, compute, held, **details)
+            return run.record_once(owner, widened.call, compute, held)
 
         return plan
 
@@ -219,8 +222,9 @@ def _rounded(trace: Trace, owner: Expr, call: Call, result: Held) -> Any:
 class _Run:
     """One trace in the making."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Tracer, memo: Memo | None) -> None:
         self.tracer = tracer
+        self._memo = memo
         self.trace = Trace(tracer.mod)
         self._constants: dict[Constant, Held] = {}
         self._draws: Counter[str] = Counter()
@@ -238,6 +242,14 @@ class _Run:
             self._draws[call.op.name] += 1
             compute = functools.partial(_drawn, call, self._draws[call.op.name])
         return self.trace.record(owner, call, compute, operands, **details)
+
+    def record_once(self, owner: Expr, call: Call, compute: Kernel, operands: Sequence[Held]) -> Any:
+        """For a step that is its op's kernel and no more, so that another trace's result of it is as good."""
+        if self._memo is None or not suits_memo(call, operands):
+            return self.record(owner, call, compute, operands)
+        held = self.trace.record(owner, call, compute, operands, self._memo.find(call, operands))
+        self._memo.add(self.trace, held.step, operands)
+        return held
 
     def inline(self, parts: Function, owner: Expr, operands: Sequence[Held]) -> Any:
         return Interpreter(parts, _Kernels(self, owner), _ignored)(operands)
