@@ -68,9 +68,9 @@ def scaling():
     }.items():
         loaded = "import onnx, span; from span import *; from importers import from_onnx; path = {!r}"
         loaded += "" if work == "import" else "; mod = span.load(path)"
-        jobs = [(loaded.format(str(models.chain(length))), f"result = {statement}") for length in (50_000, 5_000)]
+        jobs = [(loaded.format(str(models.chain(length))), f"result = {statement}") for length in (100_000, 10_000)]
         large, small = measure(*jobs)
-        row(f"Ten times the nodes: {work}", large.seconds, small.seconds, "5,000 nodes")
+        row(f"Ten times the nodes: {work}", large.seconds, small.seconds, "10,000 nodes")
 
 
 def startup():

@@ -1,5 +1,6 @@
 """The table of model formats, and `load`. It is the only file of `span` that names an importer."""
 
+import importlib
 import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,24 +21,18 @@ from span.support.file_kinds import what_it_is
 from span.support.files import read_head
 from span.support.plugins import plugin_formats
 
+_IMPORTERS = ("tflite", "pytorch", "jax", "onnx", "tensorflow")
 # For each module that came from a file or a name: the rest of its `Source`, and when the file was last written.
 _loaded: weakref.WeakKeyDictionary[Module, tuple[dict[str, Any], int | None]] = weakref.WeakKeyDictionary()
 
 
 def all_formats() -> Iterator[Format]:
-    """Those with a magic number come before those told by their structure. None of them imports its framework yet."""
-    from importers.tflite.format import FORMAT as TFLITE
-    from span.storage.format import FORMAT as SPAN
+    """Those with a magic number come before those told by their structure. None of them imports its framework yet.
 
-    yield from (SPAN, TFLITE)
-
-    # Loading these takes as long as importing a TFLite file does, so it waits until they are needed.
-    from importers.jax.format import FORMAT as JAX
-    from importers.onnx.format import FORMAT as ONNX
-    from importers.pytorch.format import FORMAT as PYTORCH
-    from importers.tensorflow.format import FORMAT as TENSORFLOW
-
-    yield from (PYTORCH, JAX, ONNX, TENSORFLOW)
+    To load them all takes as long as to import a small model, so each waits for its turn.
+    """
+    for package in ("span.storage", *(f"importers.{name}" for name in _IMPORTERS)):
+        yield importlib.import_module(f"{package}.format").FORMAT
     yield from plugin_formats()
 
     # These only name a model of one of the formats above.

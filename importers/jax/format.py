@@ -10,11 +10,11 @@ from span.boundary.format import SHARED_OPTIONS, Format, Source, Spelling, comes
 from span.boundary.recording import Session
 from span.ir.dtypes import Array
 from span.module import Module
-from span.passes.extraction import extract
 
 
 def _load(model: Any, *, outputs: Any = None, **options: Any) -> Module:
     from importers.jax.importer import from_jax
+    from span.passes.extraction import extract
 
     mod = from_jax(model, **options)[0]
     return extract(mod, outputs=outputs) if outputs else mod

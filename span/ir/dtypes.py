@@ -53,8 +53,11 @@ def _usual_name(value: DTypeLike) -> DTypeLike:
     if type(value).__module__.partition(".")[0] in ("torch", "tensorflow"):
         value = getattr(value, "name", str(value))
     # NumPy's one-letter codes depend on their case.
-    if not isinstance(value, str) or len(value) < 3:
-        return value
+    return _respelled(value) if isinstance(value, str) and len(value) >= 3 else value
+
+
+@functools.lru_cache
+def _respelled(value: str) -> str:
     name = re.sub(r"^(torch|tf|np|numpy|jnp)\.", "", value.strip().lower())
     if name == "float" and value.lower().startswith("torch."):
         return "float32"
