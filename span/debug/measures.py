@@ -115,6 +115,11 @@ def ordinary(values: Array) -> Array:
     return above if masked and (above.any() or low <= _ENDLESS_MASK) else finite
 
 
+def is_masked_range(low: float, high: float) -> bool:
+    """Whether only a mask could have taken the least value so far from the greatest."""
+    return low <= _MASK_LEVEL and abs(high) * _MASK_RATIO < -low
+
+
 def widened(array: Array) -> Array:
     """In a float dtype in which NumPy subtracts fast and without overflow."""
     wide = array.astype(compute_dtype(array.dtype), copy=False)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from span.analysis.quantization import Encoding, result_encoding
+from span.debug.measures import is_masked_range
 from span.debug.tracing.steps import Step
 from span.debug.tracing.trace import Held, Trace
 from span.debug.tracing.widening import float_spacing, is_narrow
@@ -52,7 +53,13 @@ class Dequantizer:
         self._steps_off = 1
 
     def record(self, trace: Trace, owner: Expr, operands: Sequence[Held]) -> Any:
-        dtype = self._call.dtype
+        dtype, writer = self._call.dtype, operands[0].step
+        if dtype == FLOAT32 and writer.label == "quantize" and (encoding := writer.encoding) and _spans_mask(encoding):
+            read = _encoding(self._call, operands[1].value, operands[2].value)
+            if read.same_as(encoding):
+                # Beside the zero point, a float32 code would lose every element but the mask's.
+                real = Held(writer.operands[0], trace.value(writer.operands[0]))
+                return trace.record(owner, self._call, _as_float32, [real], round=lambda x: read.real(read.stored(x)))
         details: dict[str, Any] = {}
         if is_narrow(dtype):
             details = {"round": lambda x: convert(convert(x, dtype), FLOAT32), "stored_as": dtype}
@@ -74,6 +81,11 @@ class Dequantizer:
             return np.asarray(step * float_spacing(stored, dtype))
         # The levels of a code book.
         return np.asarray(step * np.diff(np.unique(stored)).max(initial=0))
+
+
+def _spans_mask(encoding: Encoding) -> bool:
+    """Whether its range is that of attention scores to which a mask has been added."""
+    return encoding.is_per_tensor and is_masked_range(*map(float, encoding.limits(())))
 
 
 def read_encoding(step: Step, value_of: Callable[[Step], Value]) -> Encoding | None:

@@ -103,6 +103,21 @@ def test_an_argmax_may_fall_either_way_at_a_near_tie():
     assert report.ok and "near ties" in str(report)
 
 
+@pytest.mark.parametrize("level", [-1e4, -1e9, np.finfo("float32").min])
+def test_scores_that_are_quantised_with_their_mask_are_no_fault_and_rank_first(level):
+    mask, step = np.where(np.tri(24, 6, 1, bool), 0, level).astype("float32"), np.float32(-level / 255)
+    body = "h = MatMul(x, w)  s = Add(h, mask)  {}  p = Softmax({})  y = MatMul(p, v)"
+    rounding = "q = QuantizeLinear(s, step, z)  d = DequantizeLinear(q, step, z)"
+    source = graph(ROWS, body.format("", "s"), w=W, v=V, mask=mask)
+    twin, wrong = (
+        graph(ROWS, body.format(rounding, "d"), w=W, v=v, mask=mask, step=step, z=np.int8(127)) for v in (V, V.T)
+    )
+    report = span.compare(source, twin, [X])
+    assert report.status == "mismatch" and report.first_divergence is None
+    assert report.ranking[0].span.source_name in ("s", "p")
+    assert first_fault(span.compare(source, wrong, [X])) == ("y", "y")
+
+
 def test_a_bias_whose_mask_became_the_least_float16_is_no_fault():
     bias, hidden = normal(24, 6, seed=3) * 8, np.arange(144).reshape(24, 6) % 3 > 0
     body = "h = MatMul(x, w)  b = Cast<to=1>(bias)  s = Add(h, b)  y = Softmax(s)"
