@@ -96,6 +96,7 @@ def float_limits(dtype: DType) -> Any:
     return ml_dtypes.finfo(dtype)
 
 
+@functools.cache
 def integer_range(dtype: DType) -> tuple[int, int]:
     """The least and the greatest value of an integer dtype, 2- and 4-bit ones included."""
     bits = int(dtype.name.rpartition("int")[2])

@@ -89,6 +89,13 @@ def _power(a: Array, b: Array) -> Any:
     return np.where(b < 0, np.power(a, b & 1) * (np.abs(a) == 1), np.power(a, np.maximum(b, 0)))
 
 
+def _shift_right(x: Array, shifts: Array) -> Any:
+    """Packed weights are shifted once for each field of a byte. NumPy is slow to broadcast along so short an axis."""
+    if shifts.ndim != 2 or shifts.shape[1] != 1 or not 0 < len(shifts) <= 8 or x.shape[-2:-1] != (1,):
+        return np.right_shift(x, shifts)
+    return np.concatenate([np.right_shift(x, shift) for shift in shifts], axis=-2)
+
+
 def _complex(real: Array, imag: Array) -> Array:
     # Adding 1j * imag would turn an infinite part into NaN.
     result = np.empty(np.broadcast_shapes(real.shape, imag.shape), _to_complex(real.dtype))
@@ -182,7 +189,7 @@ bitwise_and = _binary("bitwise_and", np.bitwise_and, INTEGERS)
 bitwise_or = _binary("bitwise_or", np.bitwise_or, INTEGERS)
 bitwise_xor = _binary("bitwise_xor", np.bitwise_xor, INTEGERS)
 shift_left = _binary("shift_left", np.left_shift, INTEGERS)
-shift_right = _binary("shift_right", np.right_shift, INTEGERS)  # arithmetic on signed types
+shift_right = _binary("shift_right", _shift_right, INTEGERS)  # arithmetic on signed types
 
 
 def _dims_where(cond: Dim, a: Dim, b: Dim) -> Dim:

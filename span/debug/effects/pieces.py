@@ -45,8 +45,9 @@ class Rounding(TwinSite):
     def apply(self, values: Sequence[Value], active: Container[Site]) -> Value:
         scale, zero_point = self.encoding.scale.reshape(()), self.encoding.zero_point.item()
         low, high = (bound - zero_point for bound in integer_range(self.encoding.dtype))
-        steps = np.clip(np.rint(convert(values[0], FLOAT32) / scale), low, high)
-        return convert(np.asarray(steps * scale), self.at.dtype)
+        steps = np.asarray(convert(values[0], FLOAT32) / scale)
+        np.rint(steps, out=steps).clip(low, high, out=steps)
+        return convert(np.multiply(steps, scale, out=steps), self.at.dtype)
 
     def ranges(self, cause: Cause, values: Range | None) -> str:
         held = f"held from {self._ends[0]:.3g} to {self._ends[1]:.3g}"

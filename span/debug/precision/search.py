@@ -120,6 +120,9 @@ class Search:
     def _planned(self, trial: Trial, active: frozenset[Site]) -> list[Move]:
         coarsening, quality = self._coarsening, trial.quality
         attribution = Attribution(coarsening.source, coarsening.simulation, active, self._examiner.losses(quality))
+        for site in active.intersection(self.attributions):
+            # Whether a site's error is its weights' does not depend on the others, and costs runs of it to find.
+            attribution.effects[site].parts = self.attributions[site].effects[site].parts
         worst = sorted(self.samples, key=lambda sample: -quality.by_sample[sample])[:_MOST_ATTRIBUTED]
         for number, sample in enumerate(worst):
             self._step(
