@@ -81,28 +81,35 @@ def nodes_on_masks(model, feeds):
     return [node.name for node in model.graph.node if masks & {*node.input, *node.output}]
 
 
-@cached(".onnx")
-def static(path, name, form, granularity):
+class Calibration(list):
+    """Feeds, as onnxruntime's quantiser reads them."""
+
+    def get_next(self):
+        return self.pop() if self else None
+
+
+def write_static(source, path, calls, form, *, per_channel):
+    """By onnxruntime's static quantiser, calibrated on the arguments of these `calls`."""
     import onnx
     from onnxruntime import quantization
 
-    class Calibration(list):
-        def get_next(self):
-            return self.pop() if self else None
-
-    model = onnx.load(float_onnx(name))
-    names = [value.name for value in model.graph.input]
-    feeds = [dict(zip(names, sample, strict=True)) for sample in samples(name, "calibration", CALIBRATION_SAMPLES)]
-    signed = form == "QDQ" and granularity == "channel"
+    model = onnx.load(source)
+    feeds = [dict(zip((value.name for value in model.graph.input), call, strict=True)) for call in calls]
     quantization.quantize_static(
-        float_onnx(name),
+        source,
         path,
         Calibration(feeds),
         quant_format=quantization.QuantFormat[form],
-        per_channel=granularity == "channel",
-        activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
+        per_channel=per_channel,
+        activation_type=quantization.QuantType["QInt8" if form == "QDQ" and per_channel else "QUInt8"],
         nodes_to_exclude=nodes_on_masks(model, feeds[:4]),
     )
+
+
+@cached(".onnx")
+def static(path, name, form, granularity):
+    calls = samples(name, "calibration", CALIBRATION_SAMPLES)
+    write_static(float_onnx(name), path, calls, form, per_channel=granularity == "channel")
 
 
 @cached(".onnx")

@@ -11,6 +11,7 @@ import onnxruntime
 from onnxruntime import quantization
 
 import span
+from benchmarks.precision_faults.twins import Calibration
 from benchmarks.precision_search.networks import FOLDER, cached, floats, samples
 from span.analysis.costs import estimated_cost
 from span.analysis.nodes import fixed_exprs
@@ -100,11 +101,6 @@ def sqnr(actual, right):
 
 def quantise(name, path, excluded=()):
     """onnxruntime's static quantiser, to int8 with a scale for each channel of the weights. It calibrates once."""
-
-    class Calibration(list):
-        def get_next(self):
-            return self.pop() if self else None
-
     quantization.quantize_static(
         floats(name),
         path,

@@ -8,7 +8,7 @@ import shutil
 import sys
 
 from benchmarks import models
-from benchmarks.precision_faults.twins import nodes_on_masks, write_float16
+from benchmarks.precision_faults.twins import write_float16, write_static
 from benchmarks.source_maps import networks
 from importers.common.stacks import parse_traceback
 from span import Origin
@@ -70,25 +70,7 @@ def optimised(path, name):
 
 @cached(".onnx")
 def quantised(path, name, form):
-    import onnx
-    from onnxruntime import quantization
-
-    class Calibration(list):
-        def get_next(self):
-            return self.pop() if self else None
-
-    model = onnx.load(dynamo(name))
-    names = [value.name for value in model.graph.input]
-    feeds = [dict(zip(names, sample, strict=True)) for sample in networks.samples(name, CALIBRATION_SAMPLES)]
-    quantization.quantize_static(
-        dynamo(name),
-        path,
-        Calibration(feeds),
-        quant_format=quantization.QuantFormat[form],
-        per_channel=form == "QDQ",
-        activation_type=quantization.QuantType.QInt8 if form == "QDQ" else quantization.QuantType.QUInt8,
-        nodes_to_exclude=nodes_on_masks(model, feeds[:4]),
-    )
+    write_static(dynamo(name), path, networks.samples(name, CALIBRATION_SAMPLES), form, per_channel=form == "QDQ")
 
 
 @cached(".onnx")

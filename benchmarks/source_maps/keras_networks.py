@@ -116,6 +116,98 @@ def keywords():
     return _model(call, rescale=layers.Rescaling(0.5, 0.2), head=layers.Dense(6), **convs, **rest)
 
 
+def fire():
+    from keras import layers, ops
+
+    def call(net, x):
+        x = net.pool(net.stem(x))
+        squeezed = net.squeeze(x)
+        x = ops.concatenate([net.narrow(squeezed), net.wide(squeezed)], -1)
+        x = net.classes(net.drop(x))
+        return ops.softmax(net.mean(x))
+
+    sizes = {"stem": (16, 3), "squeeze": (4, 1), "narrow": (8, 1), "wide": (8, 3), "classes": (10, 1)}
+    convs = {name: layers.Conv2D(*size, padding="same", activation="relu") for name, size in sizes.items()}
+    return _model(
+        call, pool=layers.MaxPooling2D(3, 2), drop=layers.Dropout(0.5), mean=layers.GlobalAvgPool2D(), **convs
+    )
+
+
+def shuffle():
+    from keras import layers, ops
+
+    def call(net, x):
+        kept, changed = ops.split(net.stem(net.pad(x)), 2, -1)
+        changed = ops.relu6(net.before(changed))
+        changed = net.norm(net.depthwise(changed))
+        changed = ops.silu(net.after(changed))
+        x = ops.reshape(ops.stack([kept, changed], -1), (1, 8, 8, 16))
+        return net.head(net.flatten(net.pool(x)))
+
+    convs = {"stem": layers.Conv2D(16, 3, 2), "before": layers.Conv2D(8, 1), "after": layers.Conv2D(8, 1)}
+    rest = {"pad": layers.ZeroPadding2D(), "pool": layers.AveragePooling2D(4), "flatten": layers.Flatten()}
+    depthwise = layers.DepthwiseConv2D(3, padding="same")
+    return _model(call, depthwise=depthwise, norm=layers.BatchNormalization(), head=layers.Dense(10), **convs, **rest)
+
+
+def highway():
+    from keras import layers, ops
+
+    def call(net, x):
+        x = net.entry(x)
+        gate = net.gate(x)
+        x = gate * net.change(x) + (1 - gate) * x
+        mean, spread = net.mean(x), ops.exp(0.5 * net.spread(x))
+        return net.decode(ops.softsign(mean) * spread)
+
+    activations = {"entry": "relu", "gate": "sigmoid", "change": "tanh", "mean": None, "spread": None, "decode": None}
+    return _model(call, **{name: layers.Dense(16, activation) for name, activation in activations.items()})
+
+
+def pooled_attention():
+    from keras import layers, ops
+
+    def call(net, x):
+        x = net.embed(x)
+        x = x + net.attention(net.norm(x), x)
+        weights = ops.softmax(net.score(ops.tanh(net.project(x))), 1)
+        return net.head(ops.sum(weights * x, 1))
+
+    dense = {"embed": layers.Dense(16), "project": layers.Dense(8), "score": layers.Dense(1), "head": layers.Dense(4)}
+    return _model(call, attention=layers.MultiHeadAttention(2, 8), norm=layers.RMSNormalization(), **dense)
+
+
+def pixel_shuffle():
+    from keras import layers, ops
+
+    def call(net, x):
+        features = net.entry(x)
+        change = net.second(net.first(features))
+        features = features + 0.1 * change
+        tiles = ops.reshape(net.grow(features), (1, 8, 8, 2, 2, 3))
+        image = ops.reshape(ops.transpose(tiles, (0, 1, 3, 2, 4, 5)), (1, 16, 16, 3))
+        return ops.clip(image + net.nearest(x), -2, 2)
+
+    widths = {"entry": (8, None), "first": (8, "relu"), "second": (8, None), "grow": (12, None)}
+    convs = {name: layers.Conv2D(width, 3, padding="same", activation=end) for name, (width, end) in widths.items()}
+    return _model(call, nearest=layers.UpSampling2D(), **convs)
+
+
+def points():
+    from keras import layers, ops
+
+    def call(net, x):
+        x = x - ops.mean(x, 1, keepdims=True)
+        turn = ops.reshape(net.turn(ops.max(net.probe(x), 1)), (1, 3, 3))
+        x = net.first(ops.matmul(x, turn))
+        x = ops.leaky_relu(net.norm(net.second(x)))
+        return net.head(net.pool(x))
+
+    convs = {"probe": layers.Conv1D(8, 1, activation="relu"), "first": layers.Conv1D(8, 1, activation="relu")}
+    rest = {"second": layers.Conv1D(16, 1), "norm": layers.BatchNormalization(), "pool": layers.GlobalMaxPooling1D()}
+    return _model(call, turn=layers.Dense(9), head=layers.Dense(5), **convs, **rest)
+
+
 # What builds each, and the shape of its input.
 NETWORKS = {
     "separable": (separable, (1, 17, 17, 3)),
@@ -124,4 +216,10 @@ NETWORKS = {
     "tagger": (tagger, (1, 7, 6)),
     "towers": (towers, (1, 20)),
     "keywords": (keywords, (1, 20, 10)),
+    "fire": (fire, (1, 15, 15, 3)),
+    "shuffle": (shuffle, (1, 16, 16, 3)),
+    "highway": (highway, (1, 12)),
+    "pooled-attention": (pooled_attention, (1, 9, 6)),
+    "pixel-shuffle": (pixel_shuffle, (1, 8, 8, 3)),
+    "points": (points, (1, 32, 3)),
 }

@@ -4,10 +4,24 @@ from benchmarks.precision_faults import architectures
 from benchmarks.source_maps.keras_networks import NETWORKS as SUBCLASSED
 
 _SMALL = ("mobilenet", "resnet", "unet", "upscaler", "detector", "vit", "bert", "llama", "recurrent", "wavenet")
-_PUBLISHED = ["bert", "gpt2", "vit", "resnet", "unet", "llama", "t5", "whisper", "convnext", "regnet"]
+_TUNED_TORCH = ["bert", "gpt2", "vit", "resnet", "unet", "llama", "t5", "whisper", "convnext", "regnet"]
+_TUNED_KERAS = ["separable", "autoencoder", "mixer", "tagger", "towers", "keywords", "conformer", "squeeze-excite"]
 
-TORCH = {"tune": [f"small-{name}" for name in _SMALL], "test": _PUBLISHED}
-KERAS = {"tune": ["text-encoder", "inception"], "test": ["conformer", "squeeze-excite", *SUBCLASSED]}
+TORCH = {
+    "tune": [*(f"small-{name}" for name in _SMALL), *_TUNED_TORCH],
+    # More than ten, as each converter fails on a few.
+    "test": [
+        *("opt", "phi", "gpt-neox", "albert", "bart", "wav2vec2"),
+        *("swin", "segformer", "poolformer", "mobilenet", "densenet", "wavenet"),
+    ],
+}
+KERAS = {
+    "tune": ["text-encoder", "inception", *_TUNED_KERAS],
+    "test": [
+        *("latent-reader", "xception", "patch-transformer", "feature-pyramid"),
+        *(name for name in SUBCLASSED if name not in _TUNED_KERAS),
+    ],
+}
 
 
 def _small(name):
