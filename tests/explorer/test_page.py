@@ -116,5 +116,5 @@ def test_two_runs_of_one_model_are_marked_on_one_graph_and_no_path_is_kept(tmp_p
     span.explore(mod, tmp_path / "page.html", overlays=[span.profile(mod).beside(span.profile(mod))])
     data = data_in(tmp_path / "page.html")
     assert len(data["views"]) == 1 and str(tmp_path) not in json.dumps(data)
-    assert [one["name"] for one in data["overlays"][1:3]] == ["Time, numpy, first", "Time, numpy, second"]
+    assert [one["name"] for one in data["overlays"][1:3]] == ["Time, first on numpy", "Time, second on numpy"]
     assert all(max(mark[:2]) >= 0 for one in data["overlays"] for mark in one["marks"])

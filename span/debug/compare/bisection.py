@@ -89,7 +89,7 @@ class Bisection:
             span = Span(span.source_name, [span, *(other for other, _ in others)])
         figures = math.inf, math.inf, 0.0, -math.inf, math.inf
         row = fault.trial.row or Row(None, None, "fault", (), (), *figures)
-        return replace(row, span=span, expr=expr, verdict="fault", note=self.explanation(fault))
+        return replace(row, span=span, expr=expr, verdict="fault", note=self.explanation(fault), _is_joint=True)
 
     def explanation(self, fault: RuntimeFault) -> str:
         count, trial, is_refusal = len(fault.part.nodes), fault.trial, self.trials.refusal is not None

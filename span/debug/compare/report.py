@@ -53,6 +53,8 @@ class Row:
     other_expr: Expr | None = field(default=None, repr=False)
     sample: int = 0
     step: int = 0
+    # Whether it takes all of its span's nodes to go wrong, rather than one of them.
+    _is_joint: bool = field(default=False, repr=False)
     _effect: Callable[["Row"], RowEffect] = field(default=lambda _: NO_EFFECT, repr=False, compare=False)
 
     @property

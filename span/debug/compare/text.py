@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from span.debug.places import described, line_of, name_of
 from span.errors import counted
+from span.ir.expr import Expr
 from span.ir.spans import Span
 from span.support.rendering import Block, Table, Verdict
 
@@ -41,6 +42,12 @@ def comparison_blocks(report: Comparison, every_row: bool) -> Iterator[Block]:
     yield from report.notes
 
 
+def further_nodes(place: Span | None, expr: Expr | None) -> list[Span]:
+    """Those that one side of a fault's row names after the first."""
+    parts = place.parts[1:] if place and expr and place is not expr.span else ()
+    return [part for part in parts if isinstance(part, Span)]
+
+
 def fault_lines(fault: Row, *, two_models: bool) -> Iterator[str]:
     sides = [("A", fault.span, fault.expr), ("B", fault.other_span, fault.other_expr)]
     for label, place, expr in sides if two_models else [("at", fault.span, fault.expr)]:
@@ -48,8 +55,8 @@ def fault_lines(fault: Row, *, two_models: bool) -> Iterator[str]:
             continue
         own = expr.span if expr else place
         yield f"  {label:<5}  {described(own, expr.label if expr else '', ' ' * 11)}"
-        others = place.parts[1:] if place and place is not own else ()
-        yield from (f"         or {further.describe()}" for further in others if isinstance(further, Span))
+        word = "with" if fault._is_joint else "or"
+        yield from (f"         {word} {further.describe()}" for further in further_nodes(place, expr))
     if math.isfinite(fault.max_abs_error):
         absolute, relative, cosine, sqnr = _figures(fault)
         yield f"  error  {absolute} at most, {relative} of the largest value; cosine {cosine}; SQNR {sqnr} dB"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from span.debug.compare.report import Comparison, OutputRow, Row
+from span.debug.compare.text import further_nodes
 from span.errors import counted
 from span.explorer.overlays.interface import Fact, Mark, Overlay, Plot, Point, Side, Tone
 from span.ir.dims import format_shape
@@ -15,6 +16,7 @@ _VERDICTS: dict[str, tuple[Tone, str]] = {
     "rounding": ("heat", ""),
     "equal": ("good", "equal"),
 }
+_SUSPECTED: tuple[Tone, str] = "warn", "suspected"
 
 
 def errors(report: Comparison) -> Iterator[Overlay]:
@@ -31,6 +33,7 @@ def errors(report: Comparison) -> Iterator[Overlay]:
         *(marks[id(row)] for row in rounding),
     ]
     listed = set(findings)
+    further = [mark for row in report.faults for mark in _further(row, report)]
     points = {id(row): Point(depth, row.relative_error, marks[id(row)]) for depth, row in enumerate(report.rows)}
     first = report.first_divergence
     rule = (points[id(first)], "first divergence") if first else None
@@ -39,7 +42,7 @@ def errors(report: Comparison) -> Iterator[Overlay]:
         "Error",
         f"{report.status}: {report.summary}",
         findings,
-        [mark for mark in (*marks.values(), *outputs) if mark not in listed],
+        [*further, *(mark for mark in (*marks.values(), *outputs) if mark not in listed)],
         tone=STATUS_TONES[report.status],
         notes=[f"{paired}, on {counted(report.samples, 'sample')}", *report.notes],
         plots=[Plot("Relative error", list(points.values()), ("first layer", "last"), logarithmic=True, rule=rule)],
@@ -59,6 +62,14 @@ def _layer(row: Row, report: Comparison, *, ranked: bool) -> Mark:
         note = "; ".join(filter(None, [share, row.ranges, row.note]))
     other = (row.other_expr or row.other_span) if report.other_mod else None
     return Mark(row.expr or row.span, tone, badge, note, row.relative_error, other, facts=facts)
+
+
+def _further(fault: Row, report: Comparison) -> Iterator[Mark]:
+    """The other nodes that take part in a fault, or in which it may lie."""
+    tone, badge = _VERDICTS["fault"] if fault._is_joint else _SUSPECTED
+    yield from (Mark(span, tone, badge, fault.note) for span in further_nodes(fault.span, fault.expr))
+    for span in further_nodes(fault.other_span, fault.other_expr) if report.other_mod else ():
+        yield Mark(None, tone, badge, fault.note, other=span)
 
 
 def _output(row: OutputRow, report: Comparison) -> Mark:

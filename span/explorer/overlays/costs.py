@@ -63,7 +63,7 @@ def _titles(first: Profile, second: Profile) -> tuple[str, str]:
         ours, theirs = titles_of([source_of(first.mod), source_of(second.mod)])
     else:
         ours, theirs = first.target, second.target
-    return (ours, theirs) if ours != theirs else (f"{ours}, first", f"{theirs}, second")
+    return (ours, theirs) if ours != theirs else (f"first on {ours}", f"second on {theirs}")
 
 
 def _flops(marks: Iterable[Mark], basis: str) -> Overlay:
