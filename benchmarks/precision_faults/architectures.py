@@ -175,6 +175,9 @@ _segformer = _hugging_face(
     mlp_ratios=[2, 2],
     num_labels=32,
 )
+_distilbert = _hugging_face(
+    "DistilBertModel", "input_ids attention_mask", dim=WIDTH, n_layers=2, n_heads=4, hidden_dim=128, **_TEXT
+)
 
 ARCHITECTURES = {
     "bert": Architecture("tune", "torch", True, _bert, _padded_tokens),
@@ -207,6 +210,7 @@ ARCHITECTURES = {
     "wavenet": Architecture("test", "torch", False, networks.wavenet, _normal(1, 4, 26)),
     "patch-transformer": Architecture("test", "keras", True, networks.patch_transformer, _normal(1, 16, 16, 3)),
     "feature-pyramid": Architecture("test", "keras", False, networks.feature_pyramid, _normal(1, 16, 16, 3)),
+    "distilbert": Architecture("source maps only", "torch", True, _distilbert, _padded_tokens),
 }
 
 

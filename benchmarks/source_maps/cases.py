@@ -2,6 +2,8 @@
 
 import json
 import multiprocessing
+import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -88,13 +90,21 @@ def cases(split, tools, only=None):
 def make(missing):
     """In one process, or in a new one after each crash."""
     while missing := [case for case in missing if not case.record.exists()]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _print_to_log) as pool:
             for case in missing:
                 try:
                     pool.submit(_make, case).result()
                 except BrokenProcessPool:
                     case.record.write_text(json.dumps({"failure": "the tool crashed"}))
                     break
+
+
+def _print_to_log():
+    """The tools print whole graphs, some from C++."""
+    made.FOLDER.mkdir(parents=True, exist_ok=True)
+    with (made.FOLDER / "tools.log").open("a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
 
 
 def _make(case):

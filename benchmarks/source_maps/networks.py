@@ -11,7 +11,7 @@ TORCH = {
     "tune": [*(f"small-{name}" for name in _SMALL), *_TUNED_TORCH],
     # More than ten, as each converter fails on a few.
     "test": [
-        *("opt", "phi", "gpt-neox", "albert", "bart", "wav2vec2"),
+        *("opt", "phi", "gpt-neox", "albert", "distilbert", "bart", "wav2vec2"),
         *("swin", "segformer", "poolformer", "mobilenet", "densenet", "wavenet"),
     ],
 }
