@@ -54,7 +54,7 @@ def outline(flow: Dataflow) -> list[tuple[Item, int]]:
     listed = [(root, -1)]
     for position, (item, _) in enumerate(listed):
         children = [_joined(child) for child in item.children if child.expr or child.children]
-        for child, label in zip(children, told_apart(list(map(_label, children))), strict=True):
+        for child, label in zip(children, told_apart(_labels(children)), strict=True):
             child.label = label
         listed += [(child, position) for child in _in_ranges(children)]
     return listed
@@ -183,6 +183,19 @@ def _joined(item: Item) -> Item:
         label += f".{only.label}" if only.kind == "module" else ""
         item = Item(only.kind, label, item.caption or only.caption, only.scope or item.scope, only.expr, only.children)
     return item
+
+
+def _labels(siblings: Sequence[Item]) -> list[str]:
+    """Nodes that a converter has all named after one layer, as a Conv and its Reshape may be, go by their ops."""
+    labels = list(map(_label, siblings))
+    ops: dict[str, set[str]] = defaultdict(set)
+    for item, label in zip(siblings, labels, strict=True):
+        if item.caption and not item.scope.endswith(label):
+            ops[label].add(item.caption)
+    return [
+        item.caption if item.caption in ops[label] and len(ops[label]) > 2 else label
+        for item, label in zip(siblings, labels, strict=True)
+    ]
 
 
 def _label(item: Item) -> str:

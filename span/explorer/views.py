@@ -214,4 +214,4 @@ def _attributes(expr: Expr) -> Iterator[list[str]]:
         if name in _ENCODED and value is not None and has_real_form(expr.op):
             yield from ([f"{name} scale", f"{value[0]:.7g}"], [f"{name} zero point", str(value[1])])
         else:
-            yield [name, format_attribute(value)]
+            yield [name.replace("_zero_point", " zero point"), format_attribute(value)]

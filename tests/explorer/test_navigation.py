@@ -1,4 +1,4 @@
-"""Moving about the page, its panes, and what it says of each kind of model and report."""
+"""Moving about the page, its panes, and what it says of each kind of model."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,8 @@ import pytest
 import span
 from span import ops
 from tests.support.commands import span_command
-from tests.support.explored_model import HOSTILE, chain_model, explored_model, onnx_model, residual_model
+from tests.support.explored_model import HOSTILE, chain_model, explored_model, residual_model
 from tests.support.explorer_page import box, boxes, facts, is_legible, lit_lines, lit_ops, search, texts, unfold
-from tests.support.matching import sample
 
 pytestmark = pytest.mark.conformance
 
@@ -90,6 +89,22 @@ def test_the_selection_stays_in_view_and_readable(explore):
         action()
         page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
         assert boxes(page, ".lit") == ["n50"] and is_legible(box(page, "n50"))
+
+
+@pytest.mark.parametrize("count", [7, 8])
+def test_a_graph_that_is_wider_than_its_pane_opens_on_whole_boxes(explore, count):
+    inputs = [span.var(f"{'long' * (at % 3)}_{'abcdefgh'[at]}", (2,)) for at in range(count)]
+    branches = [span.set_span(ops.tanh(span.set_span(x, x.name)), f"act{at}") for at, x in enumerate(inputs)]
+    page = explore(span.Module.from_expr(span.set_span(ops.concat(branches, axis=0), "joined")))
+    pane = page.locator("#graph-0 .surface").bounding_box()
+    frames = [one.bounding_box() for one in page.locator("#graph-0 .box").all()]
+    sides = pane["x"], pane["x"] + pane["width"]
+    assert any(frame["x"] > sides[1] or frame["x"] + frame["width"] < sides[0] for frame in frames)
+    assert not [frame for frame in frames for side in sides if frame["x"] + 1 < side < frame["x"] + frame["width"] - 1]
+    assert boxes(page, ".cut") == []
+    page.locator(".surface").hover()
+    page.mouse.wheel(50, 0)
+    page.wait_for_selector("#graph .box.cut")
 
 
 def test_unfolding_and_folding_keep_the_selection_in_view(explore, tmp_path):
@@ -197,32 +212,6 @@ def test_a_new_selection_scrolls_the_details_back_to_the_verdict(explore, tmp_pa
     assert page.locator("#details > :first-child").text_content().startswith("Time: ")
 
 
-def test_refusals_are_counted_in_the_summary_and_in_each_group(explore):
-    def node(result, name):
-        return span.set_span(result, span.Origin("toy", name, "Op", name.partition("/")[0]))
-
-    value = node(ops.linear(span.var("x", (2, 12)), span.const(sample(12, 12))), "head/dense")
-    for at in range(3):
-        value = node(ops.relu(node(ops.linear(value, span.const(sample(12, 12))), f"body/dense{at}")), f"body/relu{at}")
-        value = node(span.Call("opaque", [value], {"op_type": "Warp", "type": value.type}), f"body/warp{at}")
-    mod = span.Module.from_expr(value)
-    page = explore(mod, overlays=[span.partition_for_tensorrt(mod)])
-    assert page.text_content("#overlay-summary").startswith("3 ops refused; ")
-    assert texts(page, "#findings .label") == ["warp0", "warp1", "warp2"] and boxes(page, ".lit") == ["warp0"]
-    assert page.locator("#tree .row", has_text="body").locator(".badge").text_content() == "3 of 9 refused"
-    page.click("#fold")
-    assert box(page, "body").locator(".figure").text_content() == "3 of 9 refused"
-
-
-def test_unsupported_ops_are_the_findings_that_a_page_opens_on(visit, tmp_path):
-    text = "net (float[2] x) => (float[2] y) <float[2] warped> { a = Abs(x)  warped = my.Warp(a)  y = Neg(warped) }"
-    span_command("explore", onnx_model(tmp_path / "net.onnx", text), "-o", tmp_path / "page.html")
-    page = visit(tmp_path / "page.html")
-    assert page.text_content("#overlay-summary") == "1 node without a converter"
-    assert boxes(page, ".lit[data-tone=bad]") == ["warped"] and is_legible(box(page, "warped"))
-    assert "my::Warp has no converter" in page.text_content("#details .verdict")
-
-
 def test_scales_and_zero_points_are_labelled_and_a_weight_has_a_histogram(explore):
     x = span.set_span(span.var("x", (1, 4), "int8"), "x")
     real = span.set_span(ops.dequantize(x, span.const(0.5), span.const(-3, "int8")), "real")
@@ -236,35 +225,3 @@ def test_scales_and_zero_points_are_labelled_and_a_weight_has_a_histogram(explor
     assert texts(page, ".histogram .ends span") == ["0", "3"] and page.locator(".histogram path").is_visible()
     unfold(page, "dense")
     assert "widened" in boxes(page)
-
-
-def test_a_choice_of_precision_lists_what_is_kept_and_plots_the_trade(explore):
-    dense = span.set_span(span.set_span(span.var("x", (4, 16)), "x") @ span.const(sample(16, 16) * 300), "dense")
-    square = span.set_span(dense * dense, "square")
-    mod = span.Module.from_expr(span.set_span(ops.sqrt(square), "root"))
-    choice = span.choose_precision(mod, dtype="float16", data=[[sample(4, 16)]] * 4, require=["sqnr_db>=45"])
-    page = explore(choice.source, overlays=[choice])
-    assert sorted(texts(page, "#findings .label")) == sorted(one.source_name for one in choice.keep)
-    assert boxes(page, ".lit") == ["square"] and "overflows" in page.text_content("#details .verdict")
-    assert page.locator("#plots .point, #plots .cross").count() == len(choice.tradeoff) > 1
-    assert "sqnr_db, required 45" in page.text_content("#plots") and page.locator("#plots .bound").count() == 1
-
-
-def test_the_steps_of_generation_open_on_the_first_wrong_one_and_its_layer(visit, tmp_path):
-    pytest.importorskip("torch")
-    from tests.support.decoders import Growing, export
-
-    sound = export(Growing(), tmp_path / "sound.onnx")
-    # The prompt has four tokens, so the sixth position is reached in step 2.
-    shifted = export(Growing(shift=lambda positions: positions + (positions >= 5)), tmp_path / "shifted.onnx")
-    options = ["--input", "input_ids=5,17,9,30", "--steps", 4, "--html", tmp_path / "page.html"]
-    span_command("compare", sound, shifted, *options, status=1)
-    page = visit(tmp_path / "page.html")
-    assert facts(page, ".verdict")["step"] == "2"
-    page.select_option("#overlay", label="Steps")
-    assert texts(page, "#findings .label")[:2] == ["step 2", "step 3"] and page.locator("#plots .point").count() == 4
-    assert texts(page, ".graph h3") == ["Asound.onnx", "Bshifted.onnx"]
-    assert facts(page, ".source-node")["module"] == "net.positions"
-    plot = page.locator("#plots .area").bounding_box()
-    page.mouse.click(plot["x"] + 2, plot["y"] + 30)
-    assert page.text_content("#details .verdict h3").startswith("step 0, the prompt")

@@ -33,6 +33,12 @@ def chain(*nodes, frames=()):
     return tree(span.Module.from_expr(value))[1:-1]
 
 
+def test_nodes_that_are_all_named_after_one_layer_go_by_their_ops():
+    ops_in_order = ["Reshape", "QuantizeLinear", "Conv"]
+    nodes = [(f"conv2d/Relu;conv2d/BiasAdd_{op}", op) for op in ops_in_order]
+    assert chain(*nodes, ("head/Softmax", "Softmax")) == [{"conv2d": ops_in_order}, "head"]
+
+
 def test_a_module_called_twice_draws_no_cycle():
     scopes = ["stem", "block.relu", "block.conv", "block.relu"]
     assert chain(*(("n", "Op", scope) for scope in scopes)) == ["stem", {"block": ["relu", "conv", "relu"]}]

@@ -10,10 +10,9 @@ const SCALES = [1, 0.97, 0.94, 0.91, 0.88, READABLE];
 // The style sheet fades so much of the border.
 const FADE = 8;
 const CUT_COST = 6;
-const around = (count, step) =>
-  Array.from({ length: count }, (_, index) => Math.ceil(index / 2) * (-1) ** index * step);
-// What `fit` tries, as shares of the pane's size, the smallest first.
-const NUDGES = around(41, 0.02).flatMap((right) => around(5, 0.03).map((down) => [right, down]));
+// What `fit` tries, as shares of the pane's height, the smallest first.
+const DROPS = [0, -0.03, 0.03, -0.06, 0.06];
+const MOST_SHIFTS = 100;
 
 export class Camera {
   /** `scene()` gives the scene as it is now, and `moved()` is told of every move. */
@@ -86,11 +85,14 @@ export class Camera {
     const near = folded.filter((box) => Math.abs(box.y - anchor.y) * READABLE < this.height + MARGIN);
     let best = { cost: Infinity };
     for (const scale of whole >= READABLE ? [whole] : SCALES) {
-      for (const [right, down] of NUDGES.filter(([, down]) => item || !down)) {
-        this.centre(anchor, scale, right * this.width, down * this.height);
-        const cost = near.reduce((sum, box) => sum + this.costOf(box), this.shows(anchor) ? 0 : CUT_COST * near.length);
-        if (cost < best.cost) best = { cost, scale, x: this.x, y: this.y };
-        if (!best.cost) break;
+      for (const down of item ? DROPS : [0]) {
+        this.centre(anchor, scale, down * this.height);
+        for (const x of best.cost ? this.stopsAmong(near) : []) {
+          this.x = x;
+          const lost = this.shows(anchor) ? 0 : CUT_COST * near.length;
+          const cost = near.reduce((sum, box) => sum + this.costOf(box), lost);
+          if (cost < best.cost) best = { cost, scale, x, y: this.y };
+        }
       }
     }
     Object.assign(this, { scale: best.scale, x: best.x, y: best.y });
@@ -98,9 +100,22 @@ export class Camera {
     this.moved();
   }
 
-  centre(item, scale, right = 0, down = 0) {
+  /** Where the camera is, and where a side of the pane would just clear one of the boxes. The nearest come first. */
+  stopsAmong(boxes) {
+    const frames = boxes.map((box) => this.frameOf(box));
+    const shifts = frames.flatMap(({ x, width }) => [
+      FADE + 1 - x,
+      this.width - FADE - 1 - x - width,
+      -x - width,
+      this.width - x,
+    ]);
+    const nearest = [0, ...new Set(shifts)].sort((a, b) => Math.abs(a) - Math.abs(b));
+    return nearest.slice(0, MOST_SHIFTS).map((shift) => this.x + shift);
+  }
+
+  centre(item, scale, down) {
     this.scale = scale;
-    this.x = this.width / 2 - (item.x + item.width / 2) * scale + right;
+    this.x = this.width / 2 - (item.x + item.width / 2) * scale;
     this.y = Math.max((this.height - item.height * scale) / 2, MARGIN) - item.y * scale + down;
     this.fill();
   }
@@ -112,10 +127,16 @@ export class Camera {
     return across && y >= inset && y + (item.open ? MARGIN : height) <= this.height - inset;
   }
 
-  /** A box that is cut is worse than one that is out of sight to the side, and one above or below costs nothing. */
+  /** Whether a side of the pane runs through a box. */
+  cuts(item, inset = 0) {
+    const { x, width } = this.frameOf(item);
+    return x < this.width && x + width > 0 && (x < inset || x + width > this.width - inset);
+  }
+
+  /** A box that a side cuts is worse than one that is not wholly in sight, and one above or below costs nothing. */
   costOf(item) {
-    const { x, y, width, height } = this.frameOf(item);
+    const { y, height } = this.frameOf(item);
     if (y >= this.height || y + height <= 0 || this.shows(item, FADE)) return 0;
-    return x < this.width && x + width > 0 ? CUT_COST : 1;
+    return this.cuts(item, FADE) ? CUT_COST : 1;
   }
 }

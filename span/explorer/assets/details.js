@@ -92,8 +92,10 @@ function titleParts(page, view, exprs) {
 /** Those of a node's ops whose attributes say something about it: not the reshapes around a layer. */
 function telling(exprs) {
   const described = exprs.filter((expr) => expr.attrs.length || expr.constants.length);
-  const layers = described.filter((expr) => expr.family === "layer");
-  return layers.length ? layers : described;
+  const ranks = [["layer"], ["normalization", "pooling", "activation"]];
+  const chosen = ranks.map((families) => described.filter((expr) => families.includes(expr.family)));
+  const textOf = (expr) => JSON.stringify([expr.op, expr.attrs, expr.constants]);
+  return [...new Map((chosen.find((some) => some.length) ?? described).map((expr) => [textOf(expr), expr])).values()];
 }
 
 /** All that can be set beside another model's node, by label. */

@@ -13,7 +13,7 @@ const PAN_STEP = 60;
 
 class Graph {
   constructor(pane, view) {
-    Object.assign(this, { pane, page: pane.page, view, headings: [], canvas: svg("g"), name: html("h3") });
+    Object.assign(this, { pane, page: pane.page, view, headings: [], folded: [], canvas: svg("g"), name: html("h3") });
     this.surface = svg("svg", { class: "surface", role: "application", tabindex: 0 }, this.canvas);
     this.camera = new Camera(
       this.surface,
@@ -98,6 +98,7 @@ class Graph {
     for (const { item, width, sliding } of this.headings) {
       sliding.setAttribute("transform", `translate(${clamp(-x / scale - item.x, 0, item.width - width - 6)} 0)`);
     }
+    for (const [item, element] of this.folded) element.classList.toggle("cut", this.camera.cuts(item));
     this.minimap.follow();
   }
 
@@ -114,6 +115,7 @@ class Graph {
     // The edges of a selection are those that cross its border.
     const isNear = ({ from, to }) => isLit(from) !== isLit(to);
     this.headings = open.map(([item]) => heading(item, marks));
+    this.folded = folded;
     this.canvas.replaceChildren(
       svg("g", {}, ...open.map(([, element]) => element)),
       svg("g", {}, ...edges.filter((edge) => !isNear(edge)).map((edge) => edgeLine(edge, false))),
