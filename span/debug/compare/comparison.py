@@ -11,10 +11,12 @@ from span.boundary.format import Source
 from span.data.datasets import Data, DataSet
 from span.data.given import Given, Inputs
 from span.data.preprocessing import Preprocessing
-from span.debug.compare.cases import Case, Exercise, Inspect, cases_in_a_row, try_made_up_cases
+from span.debug.cases import Case, Exercise, Inspect, cases_in_a_row, try_made_up_cases
 from span.debug.compare.decoding.generation import Settings, TwoDecoders
 from span.debug.compare.decoding.replays import Sides
 from span.debug.compare.decoding.request import decoders_for
+from span.debug.compare.dumps.playback import Playback, playback_of
+from span.debug.compare.dumps.reading import Recorded
 from span.debug.compare.findings import Findings
 from span.debug.compare.live import held_to_itself, held_to_themselves
 from span.debug.compare.one_model import OneModel
@@ -22,15 +24,13 @@ from span.debug.compare.recorded import Recorder
 from span.debug.compare.report import Comparison
 from span.debug.compare.running import RuntimeRecorder
 from span.debug.compare.shipping import Shipping
-from span.debug.compare.sources import MADE_UP_EXAMPLES, exported_outputs, open_sources, samples_for, unwrapped
 from span.debug.compare.two_models import TwoModels
-from span.debug.dumps.playback import Playback, playback_of
-from span.debug.dumps.reading import Recorded
 from span.debug.judge.requirements import parse_requirements
 from span.debug.pairing.inputs import Arrangement, Feeds, arrangements, comparable
 from span.debug.pairing.names import split_pairs
 from span.debug.pairing.unpacking import has_block_weights, unpacked
 from span.debug.sourcemap.originals import mapped_module, own_options, with_original
+from span.debug.sources import MADE_UP_EXAMPLES, exported_outputs, open_sources, samples_for, unwrapped
 from span.debug.titles import title_of, titles_of
 from span.decoding.decoder import Decoder, LiveDecoder, chunks_up_to
 from span.decoding.graphs import GraphDecoder

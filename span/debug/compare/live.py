@@ -15,7 +15,7 @@ from span.analysis.nodes import node_of
 from span.boundary.format import Source
 from span.boundary.live import LiveModel
 from span.boundary.recording import Recording
-from span.debug.compare.cases import Case, Exercise, Inspect
+from span.debug.cases import Case, Exercise, Inspect
 from span.debug.compare.findings import Findings
 from span.debug.compare.one_model import OneModel
 from span.debug.compare.recorded import RecordedCase, Recorder

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterable
 
+from span.debug.cases import Case, Exercise
 from span.debug.compare.bisection import RuntimeFaults
-from span.debug.compare.cases import Case, Exercise
 from span.debug.compare.findings import Findings
 from span.debug.compare.recorded import RecordedCase, Recorder
 from span.debug.compare.report import Row

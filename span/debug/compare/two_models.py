@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from span.debug.compare.cases import Case, Exercise
+from span.debug.cases import Case, Exercise
 from span.debug.compare.diagnosis import cause
 from span.debug.compare.evidence import nan_origin
 from span.debug.compare.failures import failure_rows

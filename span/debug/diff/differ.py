@@ -11,7 +11,6 @@
 from collections import Counter
 from typing import Any
 
-from span.debug.compare.sources import open_sources
 from span.debug.diff.alignment import Alignment
 from span.debug.diff.comparison import Comparison
 from span.debug.diff.folding import Folding
@@ -21,6 +20,7 @@ from span.debug.diff.interfaces import Interface, interfaces
 from span.debug.diff.listing import Listing
 from span.debug.diff.report import Diff
 from span.debug.sourcemap.originals import own_options, with_original
+from span.debug.sources import open_sources
 from span.debug.titles import titles_of
 from span.module import Module
 from span.support.collector import collector_paused

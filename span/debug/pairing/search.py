@@ -17,7 +17,7 @@ from span.debug.pairing.attribution import blamed_on_writer, misread
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.layouts import Layout, Probe
 from span.debug.pairing.localization import localized
-from span.debug.pairing.pairs import MOSTLY_MENDED, Divergence, Pair
+from span.debug.pairing.pairs import Divergence, Pair
 from span.debug.pairing.reference import REACH, shared_provenance
 from span.debug.pairing.regrouping import baked_size
 from span.debug.tracing.steps import Step, descendants, replayed
@@ -36,6 +36,8 @@ _LAYOUTS = 6
 _PATIENCE = 12
 _DECISIVE = 8
 _OPS_FOR_A_PAIR = 2
+# A relative error below this is no chance likeness.
+_CLOSE = 0.1
 # The search computes at most this many steps for each of the follower's, and so stays linear. A small model has more.
 _EFFORT = 20
 _LEAST_EFFORT = 20_000
@@ -104,7 +106,7 @@ class Search:
 
     def _clears(self, pair: Pair) -> bool:
         """A conversion that finds again what its operand had lost speaks for it, though it repeats a value."""
-        is_close = pair.informative and pair.errors.rms < MOSTLY_MENDED
+        is_close = pair.informative and pair.errors.rms < _CLOSE
         recovers = is_close and pair.step.converts and not self._pairing.passes_on(pair.step)
         return pair.imposed or recovers or self._confirms(pair)
 

@@ -9,10 +9,9 @@ from span.boundary.format import Source
 from span.data.datasets import Data, DataSet
 from span.data.given import Given, Inputs
 from span.data.preprocessing import Preprocessing
-from span.debug.compare.cases import Exercise
+from span.debug.cases import Exercise
 from span.debug.compare.findings import Findings
 from span.debug.compare.report import Status
-from span.debug.compare.sources import open_sources, samples_for
 from span.debug.compare.two_models import TwoModels
 from span.debug.judge.outputs import LEAST_SQNR
 from span.debug.judge.requirements import Requirement, parse_requirements
@@ -27,6 +26,7 @@ from span.debug.precision.quality import Examiner
 from span.debug.precision.report import Choice, percent
 from span.debug.precision.twins import Twin
 from span.debug.sourcemap.originals import own_options, with_original
+from span.debug.sources import open_sources, samples_for
 from span.decoding.prompts import Prompt
 from span.decoding.samples import as_samples
 from span.errors import TypeCheckError, UsageError, counted

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Mapping
 
 from span.analysis.nodes import node_of
 from span.backends.timing import arguments_of
-from span.debug.compare.cases import Case
+from span.debug.cases import Case
 from span.debug.compare.findings import Findings
 from span.debug.compare.two_models import TwoModels
 from span.debug.effects.pieces import Piece, TwinSite

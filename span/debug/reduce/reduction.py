@@ -9,16 +9,16 @@ import numpy as np
 from span.data.datasets import Data, DataSet
 from span.data.given import Given, Inputs
 from span.data.preprocessing import Preprocessing
+from span.debug.cases import Case, Exercise, try_made_up_cases
 from span.debug.compare.bisection import Bisection, RuntimeFault
-from span.debug.compare.cases import Case, Exercise, try_made_up_cases
 from span.debug.compare.recorded import RecordedCase
 from span.debug.compare.running import RuntimeRecorder
-from span.debug.compare.sources import open_sources
 from span.debug.compare.trials import Severity, outputs_of, severity_of
 from span.debug.cutting.graph import cuttable_format
 from span.debug.pairing.inputs import Arrangement, comparable
 from span.debug.reduce.report import Reduction
 from span.debug.sourcemap.originals import own_options, with_original
+from span.debug.sources import open_sources
 from span.decoding.prompts import Prompt
 from span.decoding.samples import as_samples
 from span.errors import RefusalError, UsageError, counted

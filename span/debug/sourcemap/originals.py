@@ -12,10 +12,10 @@ from span.analysis.nodes import all_origins
 from span.analysis.quantization import Encoding
 from span.boundary.format import Source
 from span.data.generation import complete_inputs
-from span.debug.compare.sources import open_sources
 from span.debug.pairing.inputs import comparable
 from span.debug.sourcemap.mapping import NotAConversionError, source_map
 from span.debug.sourcemap.report import SourceMap
+from span.debug.sources import open_sources
 from span.debug.titles import title_of
 from span.errors import SpanError, UnsupportedOpError, UsageError
 from span.formats import format_of, load, share_source, source_of

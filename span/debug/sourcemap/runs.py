@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from span.data.given import Given
-from span.debug.compare.cases import Case, Exercise, try_made_up_cases
+from span.debug.cases import Case, Exercise, try_made_up_cases
 from span.debug.judge.layers import OWN_SLACK, Judge
 from span.debug.judge.padding import Padding
 from span.debug.measures import errors, norm

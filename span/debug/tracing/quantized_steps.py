@@ -50,7 +50,6 @@ class Dequantizer:
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._steps_off = 1
 
     def record(self, trace: Trace, owner: Expr, operands: Sequence[Held]) -> Any:
         dtype, writer = self._call.dtype, operands[0].step
@@ -63,20 +62,20 @@ class Dequantizer:
         details: dict[str, Any] = {}
         if is_narrow(dtype):
             details = {"round": lambda x: convert(convert(x, dtype), FLOAT32), "stored_as": dtype}
-        if not operands[0].step.code:
-            details["spacing"] = self._spacing
+        if not writer.code:
             # A cast truncates, as after a resize of the integers, and so errs by twice as much as rounding.
-            self._steps_off = 2 if operands[0].step.label == "cast" and operands[0].step.varies else 1
+            steps_off = 2 if writer.label == "cast" and writer.varies else 1
+            details["spacing"] = functools.partial(self._spacing, steps_off)
         return trace.record(owner, self._call, self, operands, **details)
 
     def __call__(self, x: Array, scale: Array, zero_point: Array) -> Array:
         return _encoding(self._call, scale, zero_point).real(x)
 
-    def _spacing(self, real: Array, operands: Sequence[Value]) -> Array:
+    def _spacing(self, steps_off: int, real: Array, operands: Sequence[Value]) -> Array:
         stored, dtype = operands[0], self._call.args[0].dtype
         step = _encoding(self._call, *operands[1:]).step(real.shape)
         if is_integer(dtype):
-            return np.asarray(step if self._steps_off == 1 else step * self._steps_off)
+            return np.asarray(step if steps_off == 1 else step * steps_off)
         if is_narrow(dtype):
             return np.asarray(step * float_spacing(stored, dtype))
         # The levels of a code book.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from span.boundary.decoding import Chunk
-from span.debug.compare.cases import Case, Exercise
+from span.debug.cases import Case, Exercise
 from span.debug.compare.decoding.exact_twin import exact_weights
 from span.debug.compare.decoding.first_use import at_first_use
 from span.debug.compare.findings import Findings

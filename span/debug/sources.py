@@ -1,4 +1,4 @@
-"""Opening what `compare` is given: a path, a name, a framework's own object, or a Module."""
+"""Opening what a tool is given: a path, a name, a framework's own object, or a Module."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace

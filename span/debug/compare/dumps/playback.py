@@ -9,10 +9,10 @@ from span.analysis.quantization import FINEST_FIRST, Arithmetic
 from span.boundary.format import Source
 from span.boundary.recording import Recording
 from span.data.datasets import DataSet
+from span.debug.compare.dumps.fitting import fitted
+from span.debug.compare.dumps.matching import Matcher, Names
+from span.debug.compare.dumps.reading import Dump, Recorded, Tensors, read_dump
 from span.debug.compare.recorded import Recorder
-from span.debug.dumps.fitting import fitted
-from span.debug.dumps.matching import Matcher, Names
-from span.debug.dumps.reading import Dump, Recorded, Tensors, read_dump
 from span.debug.measures import is_numeric
 from span.debug.tracing.trace import Trace
 from span.debug.tracing.tracer import Tracer

@@ -16,8 +16,8 @@ import numpy as np
 from span.analysis.nodes import is_result
 from span.analysis.quantization import Encoding, encodings
 from span.boundary.format import Source
+from span.debug.compare.dumps.fitting import Fitted, fitted, unlikeness
 from span.debug.compare.recorded import SLACK
-from span.debug.dumps.fitting import Fitted, fitted, unlikeness
 from span.debug.measures import is_informative, is_numeric
 from span.debug.tracing.lockstep import Lockstep
 from span.debug.tracing.steps import Step
