@@ -35,7 +35,8 @@ class Holders:
         self._rounded = {site.at for site in sites if isinstance(site, Rounding)}
         for piece in (site for site in sites if isinstance(site, Piece) and site.at not in site.reads):
             piece.stands_for = [*walk(piece.at.operands, self._is_inner), piece.at]
-            if not all(map(passes_on, piece.stands_for)):
+            # A lookup in a rounded table only moves. If tensors are quantised too, its rows stay in their integers.
+            if not all(map(passes_on, piece.stands_for)) or (piece.rounds_weights and not self._rounded):
                 piece.nodes = _nodes(piece.stands_for)
                 self._layers.update(dict.fromkeys(piece.stands_for, piece.nodes))
         for site in sites:

@@ -74,6 +74,7 @@ class Piece(TwinSite):
         self.at, self.reads, self.function, self.parts = at, reads, function, parts
         self.stands_for: Sequence[Expr] = ()
         self.quantised_reads: Sequence[Expr] = ()
+        self.rounds_weights = "weights" in causes
         self._causes, self._holds = causes, holds
         self._clipped = ""
         self._inputs: Range | None = None
@@ -94,7 +95,7 @@ class Piece(TwinSite):
             return {"activations": 1.0}
         run, self._inputs = exact_run(trace), range_of(list(values))
         left = gap(convert(run.real(*trace.outputs[0].values()), exact.dtype), exact)
-        weights = min(inner(left, left) / total, 1.0) if "weights" in self._causes else 0.0
+        weights = min(inner(left, left) / total, 1.0) if self.rounds_weights else 0.0
         for step in (step for step in trace.steps if step.saturates and step.encoding):
             found = clipping(step, value := run.real(step))
             lost = gap(step.real(trace.value(step)), value)

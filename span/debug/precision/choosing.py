@@ -27,11 +27,13 @@ from span.debug.precision.report import Choice, percent
 from span.debug.precision.twins import Twin
 from span.debug.sourcemap.originals import own_options, with_original
 from span.debug.sources import open_sources, samples_for
+from span.decoding.calls import Carrier
 from span.decoding.prompts import Prompt
 from span.decoding.samples import as_samples
 from span.errors import TypeCheckError, UsageError, counted
 from span.ir.dtypes import DType, DTypeLike, as_dtype
 from span.ir.values import Value
+from span.module import Module
 from span.support.collector import collector_paused
 from span.support.progress import progress
 
@@ -81,7 +83,8 @@ def choose_precision(
         else:
             show("pairing the two models")
             coarsening, arrangement = _paired(sources, pairs or {}, feeder)
-        examiner = Examiner(coarsening.source, coarsening.simulation, feeder.all(arrangement))
+        outputs = _judged(coarsening.source, requirements, in_a_row=prompt is not None or steps is not None)
+        examiner = Examiner(coarsening.source, outputs, coarsening.simulation, feeder.all(arrangement))
         least = {str(name): bound for name, bound in LEAST_SQNR.items()}[coarsening.precision]
         requirements = requirements or [Requirement(None, "sqnr_db", True, least)]
         examiner.require(requirements)
@@ -120,6 +123,13 @@ def _narrow_dtype(dtype: DTypeLike | None, twin: Any) -> DType | None:
     if narrow.name not in ("float16", "bfloat16"):
         raise refusal
     return narrow
+
+
+def _judged(mod: Module, requirements: Sequence[Requirement], *, in_a_row: bool) -> list[str]:
+    """An output that only feeds the next step, as a cache does, is judged if a requirement names it."""
+    named = {mod.aliases.get(one.output or "", one.output) for one in requirements}
+    carried = set(Carrier(mod).fed.values()) - named if in_a_row else set()
+    return [name for name in mod.output_names if name not in carried] or list(mod.output_names)
 
 
 def _paired(sources: Sequence[Source], pairs: Mapping[str, str], feeder: _Feeder) -> tuple[Twin, Arrangement]:

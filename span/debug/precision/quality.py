@@ -51,10 +51,16 @@ class Quality(NamedTuple):
 
 
 class Examiner:
-    """Holds the samples, which go by their numbers, and the float model's outputs for them. It counts the `runs`."""
+    """Holds the samples, which go by their numbers, and the float model's `outputs` for them. It counts the `runs`."""
 
-    def __init__(self, mod: Module, simulation: Simulation, samples: Iterable[tuple[str, Mapping[str, Value]]]) -> None:
-        self._mod, self._simulation = mod, simulation
+    def __init__(
+        self,
+        mod: Module,
+        outputs: Sequence[str],
+        simulation: Simulation,
+        samples: Iterable[tuple[str, Mapping[str, Value]]],
+    ) -> None:
+        self._mod, self._judged, self._simulation = mod, outputs, simulation
         self._values, self._labels = Store(), list[str]()
         self._known: set[int] = set()
         self.required: dict[str, tuple[str, Requirement]] = {}
@@ -90,10 +96,11 @@ class Examiner:
     def expected(self, sample: int) -> dict[str, Array]:
         if sample not in self._known:
             with naming(self._labels[sample]):
-                for name, value in self._outputs(self._simulation.run, sample).items():
-                    self._values[sample, "output", name] = value
+                outputs = self._outputs(self._simulation.run, sample)
+            for name in self._judged:
+                self._values[sample, "output", name] = outputs[name]
             self._known.add(sample)
-        return {name: self._values[sample, "output", name] for name in self._mod.output_names}
+        return {name: self._values[sample, "output", name] for name in self._judged}
 
     def measure(self, run: Run, *sets: Sequence[int], in_full: bool = False) -> list[Quality]:
         """The quality on each set of samples. Unless it is wanted `in_full`, only what is required is measured."""

@@ -67,6 +67,18 @@ def test_scores_that_a_mask_has_drowned_are_freed_from_their_writer_too(tmp_path
     assert span.compare(model, again, data=OTHERS, on="none").metrics["y"]["sqnr_db"] >= 25
 
 
+def test_a_rounded_table_is_freed_by_its_lookup_alone():
+    table = np.where(np.eye(32, dtype=bool), 60, WEIGHTS["w0"]).astype("float32")
+    signature, rest = "(int64[8] x) => (float[8,32] y)", "t = Tanh(rows)  y = MatMul(t, w)"
+    source = graph(signature, f"rows = Gather(table, x)  {rest}", table=table, w=WEIGHTS["w3"])
+    stored = {"table": np.round(table * 2).astype("int8"), "s": 0.5, "z": np.int8(0)}
+    stored |= {"codes": np.round(WEIGHTS["w3"] * 128).astype("int8"), "fine": 1 / 128}
+    body = f"q = Gather(table, x)  rows = DequantizeLinear(q, s, z)  w = DequantizeLinear(codes, fine, z)  {rest}"
+    twin = graph(signature, body, **stored)
+    choice = span.choose_precision(source, twin, data=[[np.arange(at, at + 8)] for at in range(4)], require=REQUIRE)
+    assert choice.ok and choice.exclusions("onnxruntime") == ["rows"]
+
+
 def rounding_t1(step):
     rounded = "u = Tanh(h1)  q = QuantizeLinear(u, s, z)  t1 = DequantizeLinear(q, s, z)"
     body = BODY.replace("t1 = Tanh(h1)", rounded).replace(

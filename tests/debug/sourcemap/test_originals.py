@@ -158,6 +158,11 @@ def test_the_original_may_be_one_of_the_two_models(model, original):
     assert span_command("compare", original, model, "--original", original, "--on", "none").stderr.count("mapped") == 1
 
 
+def test_a_diff_of_two_conversions_has_the_original_s_lines(model, original, tmp_path):
+    other = write_onnx(tmp_path / "other.onnx", activation="Tanh")
+    assert "net.py:4" in span_command("diff", model, other, "--original", original, status=1).stdout
+
+
 def test_another_network_is_refused(original, tmp_path):
     other = write_onnx(tmp_path / "other.onnx", weight(8, 8, 8), weight(9, 8, 8))
     result = span_command("show", other, "--original", original, status=2)

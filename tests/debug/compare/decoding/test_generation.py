@@ -12,6 +12,7 @@ import span
 from tests.support import decoders
 from tests.support.commands import span_command
 from tests.support.decoders import KINDS, PROMPTS, Growing, expected_logits, export
+from tests.support.explorer_page import data_in
 from tests.support.onnx_models import run_in_onnxruntime
 
 
@@ -121,11 +122,25 @@ def test_the_command_gives_the_steps_as_json_and_a_page(exported, shifted, tmp_p
     assert found["first_divergence"]["step"] == 2 and (tmp_path / "page.html").exists()
 
 
-def test_other_tools_take_each_step_as_a_sample(exported):
+def test_other_tools_take_each_step_as_a_sample(exported, tmp_path):
     mod = span.load(exported("growing"))
     assert span.check_numerics(mod, prompt=PROMPTS[0], steps=3).samples == 3
     options = ["--input", "input_ids=5,17,9,30", "--steps", 3, "--json"]
     assert json.loads(span_command("numerics", exported("growing"), *options).output)["samples"] == 3
+    refusal = span_command(
+        "reduce", exported("growing"), *options[:-1], "--on", "onnxruntime", "-o", tmp_path / "small", status=2
+    )
+    assert "does not fail on onnxruntime, on 3 samples" in refusal.stderr
+    span_command("explore", exported("growing"), *options[:-1], "--numerics", "-o", tmp_path / "page.html")
+    assert data_in(tmp_path / "page.html")["opensOn"] == "Numerics"
+
+
+def test_a_choice_of_precision_judges_the_cache_only_where_a_requirement_names_it(exported):
+    mod = span.load(exported("growing"))
+    logits, cache, *_ = mod.output_names
+    for require, judged in [(["sqnr_db>=40"], [logits]), (["sqnr_db>=40", f"{cache}:sqnr_db>=40"], [logits, cache])]:
+        choice = span.choose_precision(mod, dtype="float16", prompt=PROMPTS[0], steps=4, require=require)
+        assert choice.ok and choice.samples == 4 and list(choice.metrics) == judged
 
 
 @pytest.mark.conformance
