@@ -58,7 +58,9 @@ class Comparison:
             self._relations[x] = Relation((), resized=x.shape != y.shape, guessed=True) if self._exactly else _UNKNOWN
         else:
             self._with_like_operands(x, y, ages)
-        age = max(ages) + 1 if ages[1:] else int(any(one.kind != "weight" and not one.is_certain for one in findings))
+        # A converter may fold one factor of a product into weights, and leave the other as it is.
+        doubts = (one for one in findings if not one.is_certain and (one.kind != "weight" or self._is_conversion))
+        age = max(ages) + 1 if ages[1:] else int(any(doubts))
         if 0 < age <= _OPEN_FOR and not any(one.is_certain and one.kind != "weight" for one in findings):
             self._open[x] = self._open[y] = age
 

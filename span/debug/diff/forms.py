@@ -47,7 +47,9 @@ class Forms:
 
     def normal(self, other: "Forms") -> Module:
         expanded = [name for name in _EXPANDED_IF_ONE_SIDED if name not in other.ops]
-        return rewrite(with_composites(self._real), first_of(_biases_apart, one_spelling(expanded)), keep_types=False)
+        rule = first_of(_biases_apart, one_spelling(expanded))
+        # Two norms of one tensor differ only in what has now been set apart, and a converter computes the rest once.
+        return merge_common_subexpressions(rewrite(with_composites(self._real), rule, keep_types=False))
 
     @cached_property
     def _real(self) -> Module:

@@ -39,6 +39,7 @@ def one_spelling(expanded: Collection[str]) -> Rule:
         lambda expr, _: with_own_padding(expr) if is_call(expr, "max_pool") else None,
         _plain_window,
         _selection,
+        _negative_indices,
         _arithmetic,
         _activation,
         _scale_first,
@@ -176,6 +177,18 @@ def _selection(expr: Expr, _: Rewriter) -> Expr | None:
     axis, index = expr.attrs["axis"], int(number)
     sliced = ops.slice_axis(x, axis, index, index + 1 or ops.size(x, axis))
     return ops.squeeze(sliced, axes=[axis]) if sliced.shape[axis] == 1 else None
+
+
+def _negative_indices(expr: Expr, _: Rewriter) -> Expr | None:
+    """TFLite's gather takes no index below zero, so onnx2tf writes `index + (index < 0) * size`. Ours takes them."""
+    if not is_call(expr, "gather") or not is_call(total := expr.args[1], "add"):
+        return None
+    table, (indices, shift) = expr.args[0], total.args
+    if not is_call(shift, "multiply") or scalar_value(shift.args[1]) != table.shape[expr.attrs["axis"]]:
+        return None
+    is_below = before(shift.args[0], "cast")
+    wraps = is_call(is_below, "less") and is_below.args[0] is indices and scalar_value(is_below.args[1]) == 0
+    return ops.gather(table, indices, **expr.attrs) if wraps else None
 
 
 def _is_on_one_tensor(expr: Expr, *names: str) -> TypeGuard[Call]:

@@ -9,7 +9,8 @@ from tests.support.networks import NETWORKS
 pytestmark = pytest.mark.conformance
 
 FAITHFUL = [(network, name) for network in NETWORKS for name in ("onnx", "onnxslim", "ort-extended")]
-FAITHFUL += [("resnet", "litert-torch"), ("mobilenet", "litert-torch")]
+FAITHFUL += [("resnet", "litert-torch"), ("mobilenet", "litert-torch"), ("upscaler", "litert-torch")]
+FAITHFUL += [("vit", "onnx2tf"), ("bert", "onnx2tf")]
 
 
 @pytest.mark.parametrize(("network", "name"), FAITHFUL)
