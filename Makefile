@@ -12,7 +12,7 @@ export TF_ENABLE_ONEDNN_OPTS := 0
 # Packages are installed uncompiled. Without cached bytecode, each child process of a test would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint cross-tools conformance benchmarks
+.PHONY: demo test test-oldest lint cross-tools conformance benchmarks
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -20,7 +20,7 @@ $(VENV)/installed: setup.cfg
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
-$(VENV)/converters: $(VENV)/installed requirements/*.txt
+$(VENV)/converters: $(VENV)/installed requirements/converter*.txt
 	$(BIN)/pip install --quiet --no-compile --requirement requirements/converter-dependencies.txt
 	$(BIN)/pip install --quiet --no-compile --no-deps --requirement requirements/converters.txt
 	touch $@
@@ -37,6 +37,12 @@ lint: $(VENV)/installed
 
 test: lint
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile
+
+# In an environment of its own, where torch brings several gigabytes of CUDA.
+test-oldest:
+	$(PYTHON) -m venv $(VENV)-oldest
+	$(VENV)-oldest/bin/pip install --quiet --constraint requirements/oldest.txt --editable ".[dev]"
+	$(VENV)-oldest/bin/pytest --quiet --numprocesses $(WORKERS) --dist loadfile
 
 # Exported C is built for a Cortex-M4, and run in an emulator.
 cross-tools:

@@ -199,7 +199,8 @@ def _largest_cheapest_side(values: Iterable[Sequence[Expr]], free: set[Expr], na
         count += 2
     if not capacities:
         return free
-    graph = csr_array((list(capacities.values()), tuple(zip(*capacities, strict=True))), (count, count), np.int32)
+    # Older SciPy takes only 32-bit indices here.
+    graph = csr_array((list(capacities.values()), np.array(list(capacities), np.int32).T), (count, count), np.int32)
     residual = graph - maximum_flow(graph, source, sink).flow
     wide = set(breadth_first_order((residual > 0).T, sink, return_predecessors=False).tolist())
     return {expr for expr, number in numbers.items() if number not in wide}

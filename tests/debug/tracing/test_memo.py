@@ -49,5 +49,6 @@ def test_one_other_element_or_attribute_is_computed_afresh(run):
 def test_zeros_of_two_signs_are_not_the_same_operand():
     positive, negative = X.copy(), X.copy()
     positive[3, 5], negative[3, 5] = 0.0, -0.0
-    first, second = results((lambda x: 1 / x, positive), (lambda x: 1 / x, negative))
+    with np.errstate(divide="ignore"):
+        first, second = results((lambda x: 1 / x, positive), (lambda x: 1 / x, negative))
     assert (first[3, 5], second[3, 5]) == (np.inf, -np.inf)
