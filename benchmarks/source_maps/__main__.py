@@ -7,7 +7,7 @@ original. The splits `tune` and `test` share no network: look at single cases of
 The nodes that count are those that do arithmetic on values which depend on the inputs. Those that only move, cast,
 quantise or dequantise do not. A node is right if the module and the line of its span are one of its true places, and
 wrong if they are any other. Where the names tell nothing of a node, as of a TFLite file's output, it is left out, and
-counted as unnamed. Functional Keras models have modules and no lines.
+counted as unnamed. Functional Keras models have modules and no lines, and their arithmetic outside layers has neither.
 
 The files are made on first use and kept in build/benchmarks, or where MODELSPAN_BENCHMARK_CACHE says.
 """
@@ -77,7 +77,7 @@ def measure(case, verbose, faulty=False):
             counts["Unnamed"] += 1
             continue
         verdict = "Right" if is_among(place_of(node), truth, case.tool) else "Wrong"
-        verdict = "No line" if node in unmapped else verdict
+        verdict = "No line" if node in unmapped or not any(place_of(node)) else verdict
         counts.update(["Nodes", verdict])
         if verbose and verdict != "Right":
             print(

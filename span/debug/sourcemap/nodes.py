@@ -171,9 +171,9 @@ def _finishes(values: Values, step: Step) -> bool:
 
 
 def _rank(partner: Step, tie: Tie) -> tuple[int, ...]:
-    """The principal node of a fusion is its layer; failing that its reduction, and then its first."""
+    """The principal node of a fusion is its layer; failing that its reduction, and then its first in the source."""
     elementwise = isinstance(partner.operation, Call) and partner.operation.op.elementwise
-    return not is_layer(partner), tie, not is_arithmetic(partner), elementwise, partner.index
+    return not is_layer(partner), tie, not is_arithmetic(partner), elementwise, partner.expr.serial, partner.index
 
 
 def _within_bodies(graph: Graph, sources: Sources) -> Sources:

@@ -27,6 +27,17 @@ def test_each_node_gets_its_own_line():
     assert lines(converted_mlp(), mlp()) == MLP
 
 
+def test_work_that_two_norms_share_goes_first_to_the_one_that_is_written_first():
+    x = placeholder(4, 8)
+    first, second = (
+        at(line, ops.layer_norm(x, const(gain), axes=[1], epsilon=1e-5)) for line, gain in ((1, GAIN), (2, BIAS))
+    )
+    original = module(at(5, at(4, second @ const(W2)) + at(3, first @ const(W1))))
+    shared = named("norm", ops.layer_norm(placeholder(4, 8), axes=[1], epsilon=1e-5))
+    a, b = named("a", shared @ const(GAIN[:, None] * W1)), named("b", shared @ const(BIAS[:, None] * W2))
+    assert lines(module(named("sum", a + b)), original)["norm"] == [1, 2]
+
+
 def test_a_fused_node_has_all_of_its_sources_and_the_layer_first():
     scaled = at(1, placeholder(4, 8) * 3.0)
     original = module(at(5, ops.relu(at(4, at(3, at(2, scaled @ const(W1)) * const(GAIN)) + const(BIAS)))))
