@@ -7,7 +7,7 @@ a hazard, and its node is kept.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from span.analysis.nodes import node_of
 from span.backends.numpy.target import compile_function
 from span.backends.timing import arguments_of
-from span.debug.calls import whole_calls
+from span.debug.calls import isolated, whole_calls
 from span.debug.effects.gaps import gap, inner
 from span.debug.effects.simulation import Cause, Nodes, Simulation, Site, alone, operands_of
 from span.debug.measures import ordinary
@@ -215,7 +215,16 @@ class _Operands(Site):
 
     def _on(self, values: Sequence[Value]) -> Value:
         operands = {**self._constants, **dict(zip(self._varying, values, strict=True))}
-        return self._plain.compute(self.at, [operands[at] for at in range(len(operands))])
+        in_order = [operands[at] for at in range(len(operands))]
+        return self._composite(in_order) if self._composite else self._plain.compute(self.at, in_order)
+
+    @cached_property
+    def _composite(self) -> Callable[[Sequence[Value]], Value] | None:
+        """A composite may round on the way too, as a layer norm does before its scale. It runs as it will be written."""
+        assert isinstance(self.at, Call)
+        if self.at.op.kernel is not None:
+            return None
+        return compile_function(narrow_function(Function(*isolated(self.at)), self._dtype, ()))
 
     @property
     def _weights(self) -> list[Expr]:

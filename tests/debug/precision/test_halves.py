@@ -68,6 +68,16 @@ def test_the_quick_rounding_is_numpy_s_at_every_float16_and_around_every_tie():
     np.testing.assert_array_equal(to_nearest_float16(values), values.astype("float16").astype("float32"))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_search_sees_the_very_error_that_the_written_model_has(dtype):
+    scale, bias = (weight(name, normal(16, seed=at)) for at, name in enumerate(["scale", "bias"]))
+    normed = node("norm", ops.layer_norm(given("x", (4, 16)), scale, bias, axes=[1], epsilon=1e-5))
+    mod = module(node("dense", node("gelu", ops.gelu(normed, approximate=True)) @ weight("w", normal(16, 16))))
+    choice = span.choose_precision(mod, dtype=dtype, data=DATA[:1], require=["sqnr_db>=20"])
+    [searched] = choice.tradeoff
+    assert [searched.figures["sqnr_db"]] == [pytest.approx(one["sqnr_db"], abs=1e-6) for one in choice.metrics.values()]
+
+
 def test_bfloat16_has_the_range_and_is_written_as_it_is():
     choice = span.choose_precision(blocks(), dtype="bfloat16", data=DATA)
     assert choice.ok and not choice.keep and choice.requirements == ["sqnr_db>=25"]
