@@ -123,7 +123,10 @@ def edge_quantised(path, name):
 
     job = quantizer.Quantizer(str(litert_torch(name)), recipe.static_wi8_ai8())
     samples = networks.samples(name, CALIBRATION_SAMPLES)
-    feeds = [{f"args_{at}": x for at, x in enumerate(sample)} for sample in samples]
+    # litert-torch gives token ids 32 bits.
+    feeds = [
+        {f"args_{at}": x.astype("int32") if x.dtype.kind == "i" else x for at, x in enumerate(one)} for one in samples
+    ]
     ranges = job.calibrate({"serving_default": feeds}, num_threads=1)
     job.quantize(ranges, enable_progress_bar=False, enable_progress_report=False).export_model(str(path))
 

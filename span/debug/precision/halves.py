@@ -220,7 +220,7 @@ class _Operands(Site):
 
     @cached_property
     def _composite(self) -> Callable[[Sequence[Value]], Value] | None:
-        """A composite may round on the way too, as a layer norm does before its scale. It runs as it will be written."""
+        """A composite may round on the way too, as a layer norm does before its scale. So it runs as written."""
         assert isinstance(self.at, Call)
         if self.at.op.kernel is not None:
             return None
