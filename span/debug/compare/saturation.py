@@ -1,4 +1,4 @@
-"""Values that a tensor's calibrated range, or its narrow float, cannot hold."""
+"""Values that a tensor's calibrated range, or its narrow float, cannot hold, and NaN that rounding makes."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -42,6 +42,8 @@ class Saturation:
         self._findings = findings
         self._tallies: dict[Hashable, _Tally] = {}
         self._samples = 0
+        # The row at which rounding first gave NaN, and the sample.
+        self._spoilt: tuple[Hashable, int] | None = None
 
     def inspect(self, pairing: Pairing, rows: LayerRows, outputs: Sequence[Step]) -> None:
         self._samples += 1
@@ -61,6 +63,11 @@ class Saturation:
                 if _effect(pairing, pair.step, outputs) >= _MATTERS:
                     tally.first_harmful = tally.first_harmful if tally.harmful else self._findings.samples
                     tally.harmful += 1
+        if self._spoilt is None and (start := _start_of_nan(pairing, outputs)):
+            key, place, row = rows.row(start)
+            if key not in self._findings.rows:
+                self._findings.add_rows([(key, place, row)])
+            self._spoilt = key, self._findings.samples
 
     def conclude(self, *, inputs_are_real: bool) -> None:
         """Made-up inputs lie outside what a model was calibrated for, and so say nothing of its calibration."""
@@ -82,6 +89,28 @@ class Saturation:
                     )
             changes = {"verdict": "fault", "sample": tally.first_harmful} if is_fault else {}
             rows[key] = replace(rows[key], note=note, **changes)  # type: ignore[arg-type]
+        # An overflow or another fault may be what the NaN comes of.
+        if self._spoilt and not any(row.verdict == "fault" for row in rows.values()):
+            key, sample = self._spoilt
+            note = "it gives NaN only on rounded operands, as when an epsilon has become zero"
+            rows[key] = replace(rows[key], verdict="fault", note=note, sample=sample)
+
+
+def _start_of_nan(pairing: Pairing, outputs: Sequence[Step]) -> Pair | None:
+    """The first pair on the way to an output that has NaN in the file's arithmetic, and numbers without rounding."""
+    run = pairing.follower
+
+    def is_spoilt(step: Step) -> bool:
+        if not step.is_real or not run.is_changed(step):
+            return False
+        own, exact = run.trace.value(step), run.value(step)
+        return own.shape == np.shape(exact) and bool((np.isnan(own) & np.isfinite(exact)).any())
+
+    step, first = next(filter(is_spoilt, outputs), None), None
+    while step is not None:
+        first = pairing.pairs.get(step) or first
+        step = next(filter(is_spoilt, step.sources), None)
+    return first
 
 
 def _clipping(pairing: Pairing, pair: Pair) -> Clipping | None:

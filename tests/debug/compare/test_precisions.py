@@ -83,6 +83,15 @@ def test_an_overflow_of_float16_is_named_where_it_happens():
     assert first_fault(report)[0] == "y" and "overflow float16" in report.first_divergence.note
 
 
+def test_nan_from_an_epsilon_that_float16_lacks_is_named_where_it_starts():
+    body = "r = Relu({})  guarded = Add(r, eps)  share = Div(r, guarded)  {} = MatMul(share, v)"
+    source = graph(ROWS, body.format("x", "y"), v=V, eps=1e-10)
+    narrow = f"n = Cast<to=10>(x)  {body.format('n', 'm')}  y = Cast<to=1>(m)"
+    report = span.compare(source, graph(ROWS, narrow, v=V.astype("float16"), eps=np.float16(1e-10)), [X], on="none")
+    assert first_fault(report) == ("share", "share") and "gives NaN only on rounded operands" in str(report)
+    assert len(report.faults) == 1
+
+
 def test_the_small_part_of_an_output_is_judged_by_itself():
     head = (
         "a = MatMul(x, w)  boxes = Mul(a, k)  b = MatMul(x, v)  scores = Sigmoid(b)  c = Concat<axis=1>(boxes, scores)"
