@@ -54,7 +54,7 @@ def with_fault(case):
     plant, importer = (faults.plant_in_onnx, from_onnx) if is_onnx else (faults.plant_in_tflite, from_tflite)
     for kind in [*random.permutation(faults.KINDS)] * 3:
         # The file may have no place for this kind, or be left with shapes that do not fit.
-        with contextlib.suppress(ValueError, span.TypeCheckError):
+        with contextlib.suppress(ValueError, span.SpanError):
             return importer(plant(case.file.read_bytes(), kind, random, strip=False)[0])[0]
     raise LookupError(f"{case.file} has no place for a fault")
 

@@ -52,7 +52,8 @@ def _report(a: Forms, b: Forms, interface: Interface, names: tuple[str, str], *,
         Graph(a, a.plain, interface.sizes[0]), Graph(b, b.plain, interface.sizes[1]), interface
     )
     if (cost := plain.cost) > 1:
-        graphs = Graph(a, a.normal(b), interface.sizes[0]), Graph(b, b.normal(a), interface.sizes[1])
+        ours, theirs = a.normal(b, is_conversion=is_conversion), b.normal(a, is_conversion=is_conversion)
+        graphs = Graph(a, ours, interface.sizes[0]), Graph(b, theirs, interface.sizes[1])
         if (normal := _aligned(*graphs, interface, by_use=True)).cost < cost:
             alignment = normal
     is_respelled = alignment is not plain and _ops(plain.a) - _ops(alignment.a) != _ops(plain.b) - _ops(alignment.b)

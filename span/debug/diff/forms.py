@@ -45,11 +45,11 @@ class Forms:
     def plain(self) -> Module:
         return rewrite(self._real, _biases_apart, keep_types=False)
 
-    def normal(self, other: "Forms") -> Module:
+    def normal(self, other: "Forms", *, is_conversion: bool) -> Module:
         expanded = [name for name in _EXPANDED_IF_ONE_SIDED if name not in other.ops]
-        rule = first_of(_biases_apart, one_spelling(expanded))
+        form = rewrite(with_composites(self._real), first_of(_biases_apart, one_spelling(expanded)), keep_types=False)
         # Two norms of one tensor differ only in what has now been set apart, and a converter computes the rest once.
-        return merge_common_subexpressions(rewrite(with_composites(self._real), rule, keep_types=False))
+        return merge_common_subexpressions(form) if is_conversion else form
 
     @cached_property
     def _real(self) -> Module:
