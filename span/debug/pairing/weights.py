@@ -152,6 +152,9 @@ def _undone(stored: Array, spacing: Array, source: Array, *, may_be_folded: bool
     shape = stored.shape
     kept = [axis for axis, size in enumerate(shape) if size > 1]
     steps = np.maximum(spacing, np.finfo(FLOAT32).tiny)
+    for axis in (None, *kept[:2]):
+        if found := _bracketed(stored, steps, source, axis):
+            return found
     fits: list[tuple[float, _Fit]] = []
     for fold in _FOLDS[may_be_folded:]:
         fit = _fitted(stored, steps, source, tuple(kept[at] for at in fold))
@@ -163,6 +166,30 @@ def _undone(stored: Array, spacing: Array, source: Array, *, may_be_folded: bool
     if not distance <= _DAMAGE:
         return None
     return Unrounded(stored - np.clip(fit.residuals, -0.5, 0.5) * steps, _spread(fit, steps))
+
+
+def _bracketed(stored: Array, steps: Array, source: Array, axis: int | None) -> Unrounded | None:
+    """The source times a factor, or one for each channel, if there is one that rounds every element to what is stored.
+
+    Least squares would shrink a channel whose weights are mostly below half a step, and lose one in which all are.
+    """
+    others = tuple(at for at in range(stored.ndim) if at != axis)
+    is_zero = source == 0
+    if np.any(stored, where=is_zero):
+        return None
+    # The range's ends may have been cut off by one more step.
+    below, above = (
+        np.where(stored == end, 1 + _NEAREST, _NEAREST).astype(FLOAT32) for end in (stored.min(), stored.max())
+    )
+    ends = (stored - below * steps) / source, (stored + above * steps) / source
+    low = np.minimum(*ends).max(others, keepdims=True, where=~is_zero, initial=-np.inf)
+    high = np.maximum(*ends).min(others, keepdims=True, where=~is_zero, initial=np.inf)
+    if not (low <= high).all():
+        return None
+    low, high = (np.where(np.isfinite(end), end, 1) for end in (low, high))
+    # Where even the sign is in doubt, the factor is the largest that it may be, and is all doubt.
+    factors = np.where(low * high > 0, (low + high) / 2, np.maximum(-low, high))
+    return Unrounded(source * factors, np.minimum((high - low) / np.abs(2 * factors), 1))
 
 
 def _fitted(stored: Array, steps: Array, source: Array, axes: tuple[int, ...]) -> _Fit:

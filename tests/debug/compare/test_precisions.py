@@ -42,6 +42,27 @@ def test_a_weight_that_is_decoded_wrongly_is_named_at_its_layer(change):
     assert first_fault(span.compare(SOURCE, weight_only(**change), [X])) == ("h", "h")
 
 
+@pytest.mark.parametrize("folds", [False, True], ids=["as codes", "with a folded scale"])
+def test_channels_that_one_scale_for_all_has_rounded_to_nothing_are_no_fault(folds):
+    weight, gain = np.abs(normal(48, 48)) * np.geomspace(0.2, 0.02, 48, dtype="float32"), 2 + normal(48, seed=3) / 4
+    weight[0, 0], signature = 40, "(float[24,48] x) => (float[24,48] y)"
+    source = graph(signature, "h = MatMul(x, w)  g = Mul(h, gain)  y = Tanh(g)", w=weight, gain=gain)
+    whole = weight * gain if folds else weight
+    step = np.abs(whole).max() / 127
+    product = (
+        "w = DequantizeLinear(codes, step)  g = MatMul(x, w)"
+        if folds
+        else """q, s, z = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, codes, z)  real = Cast<to=1>(sums)
+            both = Mul(s, step)  h = Mul(real, both)  g = Mul(h, gain)"""
+    )
+    stored = {"codes": np.round(whole / step).astype("int8"), "gain": gain}
+    # With operands of one sign, what a channel has lost adds up.
+    inputs = [np.abs(normal(24, 48)) / 8]
+    sound, wrong = (graph(signature, f"{product}  y = Tanh(g)", step=step * np.float32(x), **stored) for x in (1, 1.3))
+    assert not span.compare(source, sound, inputs, on="none").faults
+    assert span.compare(source, wrong, inputs, on="none").faults
+
+
 def test_one_quantised_weight_loosens_no_other_layer():
     assert first_fault(span.compare(SOURCE, weight_only(v=V * np.float32(1.002)), [X])) == ("y", "y")
 
