@@ -56,7 +56,7 @@ def plain_int8(name):
 def automatic_mixed_precision(name, bound, limit, *, rounding=True):
     """onnxruntime's tool judges on the CPU, which mostly stays in float32. With `rounding` it is shown true float16.
 
-    It takes one sample, and is given them all. Once stopped, its answer is the last list that passed.
+    It takes one sample, and is given them all. Its answer is the last list that passed, even if it is stopped or gives up.
     """
     from onnxconverter_common import auto_mixed_precision as tool
     from onnxconverter_common.float16 import convert_float_to_float16 as convert
@@ -83,7 +83,10 @@ def automatic_mixed_precision(name, bound, limit, *, rounding=True):
         contextlib.redirect_stdout(io.StringIO()),
         tools.timed(limit) as row,
     ):
-        tool.auto_convert_mixed_precision(model, feeds[0], is_good, keep_io_types=True)
+        try:
+            tool.auto_convert_mixed_precision(model, feeds[0], is_good, keep_io_types=True)
+        except ValueError as error:
+            row["status"] = str(error)
     if lists["passed"] is None:
         return row
     mixed = convert(onnx.load(floats(name)), node_block_list=lists["passed"], keep_io_types=True)
@@ -144,6 +147,7 @@ def accuracy_aware(name, bound, limit):
         scores = 1 - np.nan_to_num(errors.reshape(len(numbers), -1).mean(1) / power, nan=1e9)
         return float(scores.mean()), scores.tolist()
 
+    unsmoothed = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=-1))
     data, model = nncf.Dataset(list(range(len(feeds))), feeds.__getitem__), None
     with contextlib.redirect_stdout(io.StringIO()), tools.timed(limit) as row:
         model = nncf.quantize_with_accuracy_control(
@@ -154,6 +158,8 @@ def accuracy_aware(name, bound, limit):
             max_drop=10 ** (-bound / 10),
             subset_size=len(feeds),
             model_type=None if name == "resnet" else nncf.ModelType.TRANSFORMER,
+            # Its smoothing fails on a head that is the embedding transposed.
+            advanced_quantization_parameters=unsmoothed if name == "distilgpt2" else None,
             advanced_accuracy_restorer_parameters=nncf.AdvancedAccuracyRestorerParameters(
                 ranking_subset_size=4, num_ranking_workers=1, restore_mode=RestoreMode.ACTIVATIONS_AND_WEIGHTS
             ),
