@@ -56,7 +56,7 @@ def plain_int8(name):
 def automatic_mixed_precision(name, bound, limit, *, rounding=True):
     """onnxruntime's tool judges on the CPU, which mostly stays in float32. With `rounding` it is shown true float16.
 
-    It takes one sample, and is given them all. Its answer is the last list that passed, even if it is stopped or gives up.
+    It takes one sample, and is given them all. Its answer is the last list that passed, even if it does not finish.
     """
     from onnxconverter_common import auto_mixed_precision as tool
     from onnxconverter_common.float16 import convert_float_to_float16 as convert

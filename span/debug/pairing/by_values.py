@@ -6,6 +6,7 @@ reference's, first just beyond where the two last met, and carries on from the v
 
 import copy
 import heapq
+import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -213,9 +214,8 @@ class Pairing:
             pair.informative = self.reference.is_informative(pair.partner)
             root = self.reference.root(pair.partner)
             rivals = (one for one in ranked if self.reference.root(one.partner) is not root)
-            return pair, not noisy or (
-                all(one.error > 2 * candidate.error for one in rivals) and not self._awaits_bias(step)
-            )
+            is_alone = all(one.error > 2 * candidate.error for one in rivals)
+            return pair, not noisy or (is_alone and not self._awaits_bias(step) and not self._awaits_term(pair, value))
         return None, False
 
     def _awaits_bias(self, step: Step) -> bool:
@@ -223,6 +223,18 @@ class Pairing:
         weights = (self.follower.weights.get(operand) for operand in step.operands)
         folded = any(weight is not None and weight.spread is not None for weight in weights)
         return folded and all(user.is_affine and user.expr is step.expr for user in step.users)
+
+    def _awaits_term(self, pair: Pair, value: Array) -> bool:
+        """Whether a term that the noise hides is yet to be added, as the mean is in `x * factor - mean * factor`."""
+        forms, trace = [pair.step], self.follower.trace
+        for step in forms:
+            forms += [user for user in step.users if user.converts]
+        sums = (user for step in forms for user in step.users if user.label in ("add", "subtract"))
+        terms = (
+            one for user in sums for one in user.sources if one not in forms and one.is_real and one.size < value.size
+        )
+        noise = pair.errors.noise / math.sqrt(value.size)
+        return any(norm(term.real(trace.value(term))) / math.sqrt(term.size) < 2 * noise for term in terms)
 
     def _as_before(self, step: Step, value: Array) -> Pair | None:
         index, layout = self._earlier.get(step.index, (None, None))

@@ -204,8 +204,8 @@ def _unchanged(value: Value) -> Value:
 
 
 def _takes_weights(call: Call) -> bool:
-    """Whether an integer constant among the operands is a rounded weight or bias, rather than a zero point."""
-    return call.op.name in PRODUCTS or (call.op.name == "add" and call.dtype.itemsize > 2)
+    """Whether an integer constant among the operands is a rounded weight, bias or token, rather than a zero point."""
+    return call.op.name in (*PRODUCTS, "concat") or (call.op.name == "add" and call.dtype.itemsize > 2)
 
 
 @functools.lru_cache(maxsize=256)

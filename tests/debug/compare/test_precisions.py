@@ -63,6 +63,31 @@ def test_channels_that_one_scale_for_all_has_rounded_to_nothing_are_no_fault(fol
     assert span.compare(source, wrong, inputs, on="none").faults
 
 
+def test_a_class_token_that_is_joined_to_integers_is_a_rounded_weight():
+    token, signature = normal(1, 6, seed=5) / 4, "(float[24,6] x) => (float[25,6] y)"
+    source = graph(signature, "h = MatMul(x, w)  c = Concat<axis=0>(token, h)  y = Tanh(c)", w=W, token=token)
+    body = """h = MatMul(x, w)  q = QuantizeLinear(h, s, z)  c = Concat<axis=0>(token, q)
+        d = DequantizeLinear(c, s, z)  y = Tanh(d)"""
+    codes = np.round(token / 0.03).astype("int8")
+    sound, wrong = (graph(signature, body, w=W, token=one, s=0.03, z=np.int8(0)) for one in (codes, codes + 9))
+    assert span.compare(source, sound, [X], on="none").ok
+    assert first_fault(span.compare(source, wrong, [X], on="none")) == ("c", "c")
+
+
+def test_a_norm_is_not_paired_before_its_small_mean_has_been_taken_off():
+    rows, table = normal(24, 96, seed=6), normal(24, 96, seed=7)
+    rows += 0.01 - (rows + table).mean(1, keepdims=True)
+    table[0, 0], signature = 20, "(float[24,96] x) => (float[24,96] y)"
+    weights = {"ones": np.ones(96, "float32"), "axes": np.array([1]), "v": normal(96, 96, seed=8)}
+    source = graph(signature, "h = Add(x, t)  n = LayerNormalization(h, ones)  y = MatMul(n, v)", t=table, **weights)
+    body = """t = DequantizeLinear(codes, s)  h = Add(x, t)  mean = ReduceMean(h, axes)  centred = Sub(h, mean)
+        squares = Mul(centred, centred)  variance = ReduceMean(squares, axes)  safe = Add(variance, eps)
+        root = Sqrt(safe)  factor = Reciprocal(root)  scaled = Mul(h, factor)  shift = Mul(mean, factor)
+        n = Sub(scaled, shift)  y = MatMul(n, v)"""
+    twin = graph(signature, body, codes=np.round(table / 0.16).astype("int8"), s=0.16, eps=1e-5, **weights)
+    assert not span.compare(source, twin, [rows], on="none").faults
+
+
 def test_one_quantised_weight_loosens_no_other_layer():
     assert first_fault(span.compare(SOURCE, weight_only(v=V * np.float32(1.002)), [X])) == ("y", "y")
 
