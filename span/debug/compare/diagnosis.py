@@ -113,7 +113,7 @@ def _weights(a: _Side, b: _Side) -> Iterator[str]:
     for one, other in zip(ours, theirs, strict=False):
         if text := _values(one, other):
             names = " against ".join(dict.fromkeys(filter(None, (_weight_name(one.step), _weight_name(other.step)))))
-            yield f"weight {names}: {text}" if names else f"constant {text}"
+            yield f"weight {names}: {text}" if names else f"constant{':' * (one.step.size > 1)} {text}"
 
 
 def _values(ours: _Side, theirs: _Side) -> str:

@@ -17,6 +17,7 @@ from span.debug.judge.layers import Judge
 from span.debug.judge.noise import Roundings, perturbations
 from span.debug.measures import EQUAL, INCOMPARABLE, errors, is_informative, is_numeric, norm, widened
 from span.debug.pairing.layouts import Layout, Probe
+from span.debug.pairing.meter import Meter
 from span.debug.pairing.pairs import Pair
 from span.debug.pairing.reference import REACH, Reference, shared_provenance
 from span.debug.pairing.weights import rounded_weights, unrounded
@@ -63,6 +64,8 @@ class Pairing:
         self.pairs: MutableMapping[Step, Pair | None] = {}
         self._claims: MutableMapping[Step, frozenset[Step]] = {}
         self._earlier = earlier
+        # Forks share it.
+        self.meter = Meter()
         self._tried: set[tuple[Step, frozenset[Step]]] = set()
 
     def follow_all(self, inputs: Mapping[Step, Step]) -> None:
@@ -144,9 +147,10 @@ class Pairing:
             return True
         if roundings is Roundings.STORED and (not run.is_noisy(step) or pair.errors.rms > _RELATED):
             return False
-        if roundings is Roundings.STORED and len(run.region(step, REACH)) > REACH:
+        if len(region := run.region(step, REACH)) > REACH and roundings is Roundings.STORED:
             return False
-        draws = (_saturated(step, step.real(draw)) for draw in perturbations(run, step, roundings))
+        perturbed = self.meter.counting(perturbations(run, step, roundings), region)
+        draws = (_saturated(step, step.real(draw)) for draw in perturbed)
         held, expected, base = (_saturated(step, side) for side in (value, self.expected(pair), run.real(step)))
         return (held is value or is_informative(held)) and self.judge.explains(held, expected, base, draws)
 

@@ -17,6 +17,7 @@ from span.debug.pairing.attribution import blamed_on_writer, misread
 from span.debug.pairing.by_values import Pairing
 from span.debug.pairing.layouts import Layout, Probe
 from span.debug.pairing.localization import localized
+from span.debug.pairing.meter import elements_read
 from span.debug.pairing.pairs import Divergence, Pair
 from span.debug.pairing.reference import REACH, shared_provenance
 from span.debug.pairing.regrouping import baked_size
@@ -41,6 +42,9 @@ _CLOSE = 0.1
 # The search computes at most this many steps for each of the follower's, and so stays linear. A small model has more.
 _EFFORT = 20
 _LEAST_EFFORT = 20_000
+# Telling noise from a fault takes runs with other roundings. They may cost as much as so many whole runs.
+_MOST_RUNS = 100
+_LEAST_ELEMENTS = 2_000_000_000
 
 
 class OutputPair(NamedTuple):
@@ -65,6 +69,7 @@ class Search:
         self._outputs = outputs
         self._steps = pairing.follower.trace.steps
         self._effort = max(_EFFORT * len(self._steps), _LEAST_EFFORT)
+        self._most_elements = pairing.meter.elements + max(_MOST_RUNS * elements_read(self._steps), _LEAST_ELEMENTS)
         self._faulty: list[Step] = []
         self._blamed: set[Step] = set()
         # The steps that reach an output with no informative pair on the way.
@@ -75,7 +80,8 @@ class Search:
         """Each divergence comes while the follower still holds the wrong value, and is mended before the next."""
         suspects = self._suspects()
         for step in self._steps:
-            if len(self._faulty) >= self._most or self._effort <= 0:
+            is_spent = self._effort <= 0 or self._pairing.meter.elements > self._most_elements
+            if is_spent or len(self._faulty) >= self._most:
                 self.complete = False
                 break
             if pair := self._misread(step) or (step in suspects and step.is_comparable and self._substitution(step)):

@@ -88,6 +88,13 @@ def test_a_norm_is_not_paired_before_its_small_mean_has_been_taken_off():
     assert not span.compare(source, twin, [rows], on="none").faults
 
 
+def test_a_search_that_has_spent_its_runs_never_says_ok(monkeypatch):
+    monkeypatch.setattr("span.debug.pairing.search._LEAST_ELEMENTS", -1)
+    monkeypatch.setattr("span.debug.pairing.search._MOST_RUNS", -1)
+    report = span.compare(SOURCE, weight_only(), [X])
+    assert report.status == "inconclusive" and "for the search to finish" in str(report)
+
+
 def test_one_quantised_weight_loosens_no_other_layer():
     assert first_fault(span.compare(SOURCE, weight_only(v=V * np.float32(1.002)), [X])) == ("y", "y")
 
