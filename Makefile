@@ -53,5 +53,6 @@ conformance: cross-tools $(VENV)/converters
 
 benchmarks: cross-tools $(VENV)/converters
 	@for name in import_speed numpy_target onnx_export torch_target c_target explorer profile_attribution planted_faults \
-		microcontrollers precision_faults converter_bugs compare_speed runtime_faults source_maps planted_edits; do \
+		microcontrollers precision_faults converter_bugs compare_speed runtime_faults source_maps planted_edits \
+		pretrained_twins precision_search generation_faults; do \
 		echo; echo "# $$name"; $(BIN)/python -m benchmarks.$$name || exit 1; done

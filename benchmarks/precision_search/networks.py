@@ -116,9 +116,8 @@ def samples(name):
     return feeds[:GIVEN], feeds[GIVEN:]
 
 
-@cached(".onnx")
-def floats(path, name):
-    import onnx
+def torch_model(name):
+    """The module, and the arguments of one call."""
     import torch
 
     class FirstOutput(torch.nn.Module):
@@ -131,8 +130,13 @@ def floats(path, name):
 
     network = NETWORKS[name]
     model = FirstOutput(network.model(network.repository)).eval().requires_grad_(False)
-    example = torch.from_numpy(samples(name)[0][0]["x"])
-    program = torch.onnx.export(
-        model, (example,), input_names=["x"], output_names=["y"], opset_version=18, verbose=False
-    )
-    onnx.save(program.model_proto, path)
+    return model, (torch.from_numpy(samples(name)[0][0]["x"]),)
+
+
+@cached(".onnx")
+def floats(path, name):
+    import onnx
+    import torch
+
+    options = {"input_names": ["x"], "output_names": ["y"], "opset_version": 18, "verbose": False}
+    onnx.save(torch.onnx.export(*torch_model(name), **options).model_proto, path)
