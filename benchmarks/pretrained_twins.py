@@ -1,4 +1,4 @@
-"""What `compare` says of five pretrained models against their own conversions, in which nothing was planted.
+"""What `compare` says of eight pretrained models against their own conversions, in which nothing was planted.
 
 Trained weights have outliers, dead channels and masks, which random ones lack. Each `.pt2` is compared on one real
 sample with what each tool makes of it at its defaults. Every fault that is listed is a false alarm, or the tool's own.
@@ -13,7 +13,7 @@ import warnings
 import span
 from benchmarks.precision_faults.twins import Calibration, write_float16
 from benchmarks.precision_search import tools
-from benchmarks.precision_search.networks import NETWORKS, cached, floats, samples, torch_model
+from benchmarks.precision_search.networks import FURTHER, NETWORKS, cached, floats, samples, torch_model
 from span.debug.places import name_of
 
 
@@ -72,7 +72,7 @@ TOOLS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--models", nargs="*", choices=list(NETWORKS), default=list(NETWORKS))
+    parser.add_argument("--models", nargs="*", choices=[*NETWORKS, *FURTHER], default=[*NETWORKS, *FURTHER])
     parser.add_argument("--tools", nargs="*", choices=list(TOOLS), default=list(TOOLS))
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -80,8 +80,12 @@ def main():
     print("| Model | Tool | Status | Faults | The first |\n|---|---|---|---|---|")
     for name in arguments.models:
         for tool in arguments.tools:
-            with contextlib.redirect_stdout(io.StringIO()):
-                files = program(name), TOOLS[tool](name)
+            try:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    files = program(name), TOOLS[tool](name)
+            except ValueError as error:
+                print(f"| {name} | {tool} | not converted | | {error} |")
+                continue
             report = span.compare(*files, inputs=[samples(name)[0][0]["x"]], on="none")
             first = f"{name_of(fault.span)}: {fault.note[-90:]}" if (fault := report.first_divergence) else ""
             print(f"| {name} | {tool} | {report.status} | {len(report.faults)} | {first} |", flush=True)

@@ -52,18 +52,27 @@ def _tokens(length, repository):
     return [np.array(tokenizer(sentence)["input_ids"][:length]) for sentence in _sentences()]
 
 
-def _spectrograms(repository):
+def _sounds():
     import scipy.io.wavfile
     import scipy.signal
-    import transformers
 
-    extractor = transformers.AutoFeatureExtractor.from_pretrained(repository)
     with tempfile.TemporaryDirectory() as folder:
         for sentence in _sentences():
             subprocess.run(["espeak-ng", "-w", f"{folder}/speech.wav", sentence], check=True)
             rate, sound = scipy.io.wavfile.read(f"{folder}/speech.wav")
-            sound = scipy.signal.resample_poly(sound / 32768, 16000, rate)[: 160 * _FRAMES]
-            yield extractor(sound, sampling_rate=16000, max_length=len(sound), return_tensors="np").input_features[0]
+            yield scipy.signal.resample_poly(sound / 32768, 16000, rate)[: 160 * _FRAMES]
+
+
+def _waves(repository):
+    return [((sound[:8000] - sound.mean()) / sound.std()).astype("float32") for sound in _sounds()]
+
+
+def _spectrograms(repository):
+    import transformers
+
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(repository)
+    for sound in _sounds():
+        yield extractor(sound, sampling_rate=16000, max_length=len(sound), return_tensors="np").input_features[0]
 
 
 def _loaded(kind, repository):
@@ -102,11 +111,17 @@ NETWORKS = {
     "distilgpt2": Network("distilbert/distilgpt2", _language_model, partial(_tokens, 12)),
     "whisper": Network("openai/whisper-tiny", _whisper_encoder, _spectrograms),
 }
+# Only `pretrained_twins` uses these.
+FURTHER = {
+    "distilbert": Network("distilbert/distilbert-base-uncased", partial(_loaded, "AutoModel"), partial(_tokens, 16)),
+    "t5": Network("google-t5/t5-small", partial(_loaded, "T5EncoderModel"), partial(_tokens, 16)),
+    "wav2vec2": Network("facebook/wav2vec2-base-960h", partial(_loaded, "AutoModelForCTC"), _waves),
+}
 
 
 @cached(".npy")
 def inputs(path, name):
-    network = NETWORKS[name]
+    network = (NETWORKS | FURTHER)[name]
     np.save(path, np.stack(list(network.inputs(network.repository)))[:, None])
 
 
@@ -128,7 +143,7 @@ def torch_model(name):
         def forward(self, x):
             return self.model(x, return_dict=False)[0]
 
-    network = NETWORKS[name]
+    network = (NETWORKS | FURTHER)[name]
     model = FirstOutput(network.model(network.repository)).eval().requires_grad_(False)
     return model, (torch.from_numpy(samples(name)[0][0]["x"]),)
 

@@ -229,13 +229,13 @@ class Pairing:
         return folded and all(user.is_affine and user.expr is step.expr for user in step.users)
 
     def _awaits_term(self, pair: Pair, value: Array) -> bool:
-        """Whether a term that the noise hides is yet to be added, as the mean is in `x * factor - mean * factor`."""
+        """Whether a term that the noise hides is yet to be added, such as a small bias, or a norm's mean."""
         forms, trace = [pair.step], self.follower.trace
         for step in forms:
             forms += [user for user in step.users if user.converts]
         sums = (user for step in forms for user in step.users if user.label in ("add", "subtract"))
         terms = (
-            one for user in sums for one in user.sources if one not in forms and one.is_real and one.size < value.size
+            one for user in sums for one in user.operands if one not in forms and one.is_real and one.size < value.size
         )
         noise = pair.errors.noise / math.sqrt(value.size)
         return any(norm(term.real(trace.value(term))) / math.sqrt(term.size) < 2 * noise for term in terms)

@@ -68,6 +68,8 @@ def unrounded(
     if not is_float(stored.dtype) or not ranked:
         return None
     correlation, layout, original = max(ranked, key=lambda entry: entry[0])
+    if _is_computed(weight) and (exact := _from_exact_parts(run, weight, reference, original)) is not None:
+        return Unrounded(exact)
     if correlation < _LEAST_CORRELATION:
         return None
     source = convert(layout.apply(reference.run.value(original)), FLOAT32)
@@ -82,6 +84,23 @@ def unrounded(
         # The factor that was folded in had been rounded to that float too.
         return found._replace(spread=found.spread + 0.75 * float_spacing(np.ones((), FLOAT32), dtype))
     return found
+
+
+def _from_exact_parts(run: Lockstep, weight: Step, reference: Reference, original: Step) -> Array | None:
+    """A weight that both models work out, as a weight norm does, from the constants that its own were rounded from."""
+    steps = ancestors(weight, lambda one: not one.varies and not one.spacing)
+    theirs = [one for one in ancestors(original, lambda one: not one.varies) if one.is_real]
+    exact = {}
+    for part in {one for step in steps for one in step.operands if one.spacing}:
+        stored, spacing = run.trace.value(part), spacing_of(run, part)
+        alike = (
+            convert(reference.run.value(one), FLOAT32).reshape(part.shape) for one in theirs if one.size == part.size
+        )
+        source = next((one for one in alike if (np.abs(stored - one) <= _LARGEST_ROUNDING * spacing).all()), None)
+        if source is None:
+            return None
+        exact[part] = source
+    return np.asarray(replayed(steps, run.trace.value, exact)[weight]) if exact and not weight.spacing else None
 
 
 def spacing_of(run: Lockstep, weight: Step) -> Array:

@@ -88,6 +88,20 @@ def test_a_norm_is_not_paired_before_its_small_mean_has_been_taken_off():
     assert not span.compare(source, twin, [rows], on="none").faults
 
 
+def test_a_weight_that_is_normalised_after_it_was_rounded_is_no_fault():
+    direction, signature = np.abs(normal(48, 48)) / 6, "(float[24,48] x) => (float[24,48] y)"
+    direction[0, 0], inputs = 40, [np.abs(normal(24, 48))]
+    body = "length = ReduceL2(v, axes)  w = Div(v, length)  h = MatMul(x, w)  y = Sin(h)"
+    source = graph(signature, body, v=direction, axes=np.array([0]))
+    codes = np.round(direction / 0.32).astype("int8")
+    sound, wrong = (
+        graph(signature, f"v = DequantizeLinear(codes, s)  {body}", codes=codes, s=0.32, axes=np.array([axis]))
+        for axis in (0, 1)
+    )
+    assert not span.compare(source, sound, inputs, on="none").faults
+    assert span.compare(source, wrong, inputs, on="none").faults
+
+
 def test_a_search_that_has_spent_its_runs_never_says_ok(monkeypatch):
     monkeypatch.setattr("span.debug.pairing.search._LEAST_ELEMENTS", -1)
     monkeypatch.setattr("span.debug.pairing.search._MOST_RUNS", -1)
