@@ -89,7 +89,7 @@ def test_a_norm_is_not_paired_before_its_small_mean_has_been_taken_off():
 
 
 def test_a_weight_that_is_normalised_after_it_was_rounded_is_no_fault():
-    direction, signature = np.abs(normal(48, 48)) / 6, "(float[24,48] x) => (float[24,48] y)"
+    direction, signature = np.abs(normal(48, 48)) / 3, "(float[24,48] x) => (float[24,48] y)"
     direction[0, 0], inputs = 40, [np.abs(normal(24, 48))]
     body = "length = ReduceL2(v, axes)  w = Div(v, length)  h = MatMul(x, w)  y = Sin(h)"
     source = graph(signature, body, v=direction, axes=np.array([0]))
