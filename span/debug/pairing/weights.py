@@ -142,7 +142,7 @@ def _is_nearest(stored: Array, spacing: Array, source: Array) -> bool:
     for at in range(0, len(stored), rows):
         ours, step, theirs = (whole[at : at + rows] for whole in (stored, spacing, source))
         gaps = np.abs(ours - theirs)
-        beyond = np.nonzero(~(gaps <= _NEAREST * step))
+        beyond = np.unravel_index(np.flatnonzero(~(gaps <= _NEAREST * step)), gaps.shape)
         ours, step, theirs = ours[beyond], step[beyond], theirs[beyond]
         is_cut_off = (np.abs(ours) > _LEAST_END * step) & (np.abs(theirs) > np.abs(ours))
         if len(ours) > _MOST_CUT_OFF * gaps.size or not (is_cut_off & (gaps[beyond] <= 2 * _NEAREST * step)).all():
