@@ -17,7 +17,7 @@ from span.boundary.store import Store
 from span.debug.measures import is_numeric
 from span.debug.tracing.steps import Step
 from span.errors import ExecutionError, UsageError
-from span.ir.dtypes import kind
+from span.ir.dtypes import Array, kind
 from span.ir.expr import Call, Expr
 from span.ir.op import Kernel
 from span.ir.types import TupleType
@@ -26,6 +26,8 @@ from span.module import Module
 
 # About a gigabyte of steps, before their values.
 _MOST_STEPS = 2_000_000
+_LARGE_WEIGHT = 1 << 18
+_LONGEST_CHAIN = 16
 
 
 @dataclass(slots=True)
@@ -59,11 +61,12 @@ class Trace:
         self.failure: ExecutionError | None = None
         self.failed: Step | None = None
         self._values = Store()
-        self._views: set[Step] = set()
+        # The steps whose values are not kept, each with the number of steps that it takes to get the value again.
+        self._recomputed: dict[Step, int] = {}
         self._constant_results: dict[tuple[Any, ...], Any] = {}
 
     def value(self, step: Step) -> Value:
-        if step in self._views:
+        if step in self._recomputed:
             return step.evaluate([self.value(operand) for operand in step.operands])
         return self._values[step]
 
@@ -118,10 +121,9 @@ class Trace:
 
     def _store(self, step: Step, value: Value, operands: Sequence[Held]) -> None:
         self._add(step, value)
-        source = operands[0] if step.moves and isinstance(value, np.ndarray) else None
-        # A view costs nothing to take again, unless it is one of a long chain.
-        if source is not None and source.step not in self._views and np.may_share_memory(value, source.value):
-            self._views.add(step)
+        chain = 1 + sum(self._recomputed.get(operand, 0) for operand in step.operands)
+        if chain <= _LONGEST_CHAIN and isinstance(value, np.ndarray) and _is_cheap(step, value, operands):
+            self._recomputed[step] = chain
         else:
             self._values[step] = value
 
@@ -134,3 +136,11 @@ class Trace:
         step.is_real = step.size > 0 and kind(value.dtype) in ("float", "complex")
         for operand in dict.fromkeys(step.operands):
             operand.users.append(step)
+
+
+def _is_cheap(step: Step, value: Array, operands: Sequence[Held]) -> bool:
+    """Whether computing it again costs less than keeping it, as for a view, or a large weight that is being unpacked."""
+    if step.moves:
+        return np.may_share_memory(value, operands[0].value)
+    unpacks = step.label in ("shift_right", "bitwise_and", "dequantize")
+    return unpacks and not step.varies and not step.round and value.size >= _LARGE_WEIGHT
