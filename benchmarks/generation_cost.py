@@ -3,7 +3,7 @@
 `time` runs `span compare hf:HuggingFaceTB/SmolLM2-135M-Instruct BUILD --prompt ... --steps 8`, and beside it a program
 that only loads both models and generates the same tokens with each. Both are whole processes, with their imports. It
 prints the time on the clock, which needs a quiet machine, and the processor's time, with that of the runtime's child
-process. The checkpoint is downloaded from the hub.
+process. Each is the median of five runs, in which the two take turns. The checkpoint is downloaded from the hub.
 
 `memory` compares a float32 checkpoint of 1.1 billion random parameters, in the shape of TinyLlama, with its int4 build.
 It prints the peak of the resident memory of the command and its child together, over the size of the two models' files.
@@ -15,12 +15,14 @@ import argparse
 import contextlib
 import multiprocessing
 import os
+import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 from benchmarks import models
+from benchmarks.fresh import RUNS
 
 FOLDER = models.FOLDER / "generation"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -112,15 +114,20 @@ def compare(first, second):
     return run("-c", program, "compare", first, second, "--prompt", PROMPT, "--steps", STEPS)
 
 
+def generate(path):
+    cost = run("-c", PEER, SMOLLM2, path, PROMPT, STEPS)
+    assert cost[0] == "exit status 0", cost[0]
+    return cost
+
+
 def measure_time(kinds):
     print("| Build | Clock, s | Peer | Ratio | Processor, s | Peer | Ratio | Verdict |\n" + "|---" * 8 + "|")
     for kind in kinds:
         path = built(FOLDER / f"smollm2_{kind}", build_smollm2, kind) / "model.onnx"
-        peer = run("-c", PEER, SMOLLM2, path, PROMPT, STEPS)
-        assert peer[0] == "exit status 0", peer[0]
-        ours = compare(f"hf:{SMOLLM2}", path.parent)
-        cells = [f"{ours[at]:.1f} | {peer[at]:.1f} | {ours[at] / peer[at]:.2f}" for at in (1, 2)]
-        print(f"| {kind} | {' | '.join(cells)} | {ours[0]} |", flush=True)
+        runs = [(compare(f"hf:{SMOLLM2}", path.parent), generate(path)) for _ in range(RUNS)]
+        medians = [[statistics.median(pair[side][at] for pair in runs) for side in (0, 1)] for at in (1, 2)]
+        cells = [f"{ours:.1f} | {peer:.1f} | {ours / peer:.2f}" for ours, peer in medians]
+        print(f"| {kind} | {' | '.join(cells)} | {runs[0][0][0]} |", flush=True)
 
 
 def measure_memory():
