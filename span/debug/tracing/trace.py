@@ -139,7 +139,7 @@ class Trace:
 
 
 def _is_cheap(step: Step, value: Array, operands: Sequence[Held]) -> bool:
-    """Whether computing it again costs less than keeping it, as for a view, or a large weight that is being unpacked."""
+    """Whether computing it again costs less than keeping it, as for a view or a large weight being unpacked."""
     if step.moves:
         return np.may_share_memory(value, operands[0].value)
     unpacks = step.label in ("shift_right", "bitwise_and", "dequantize")
