@@ -52,7 +52,8 @@ conformance: cross-tools $(VENV)/converters
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadfile -m conformance
 
 benchmarks: cross-tools $(VENV)/converters
+	@.ci/require espeak-ng=espeak-ng
 	@for name in import_speed numpy_target onnx_export torch_target c_target explorer profile_attribution planted_faults \
 		microcontrollers precision_faults converter_bugs compare_speed runtime_faults source_maps planted_edits \
-		pretrained_twins precision_search generation_faults; do \
+		pretrained_twins precision_search generation_faults "generation_cost time" "generation_cost memory"; do \
 		echo; echo "# $$name"; $(BIN)/python -m benchmarks.$$name || exit 1; done
