@@ -48,7 +48,11 @@ def meetings_of(pairing: Pairing, inputs: Mapping[str, str]) -> Meetings:
     steps = pairing.follower.trace.steps
     weights, results = {step.expr for step in steps if step.spacing}, {step.expr for step in steps if step.round}
     least = pairing.judge.slack if weights or results else 0.0
-    pairs = filter(None, (pairing.pairs.get(step) for step in steps if step.call == 0 and step.yields))
+    # A corrected bias comes and goes with the rounding that it makes up for, so the two are not cut apart.
+    inner = {step for pair in filter(None, pairing.pairs.values()) for step in pair.corrects}
+    pairs = filter(
+        None, (pairing.pairs.get(step) for step in steps if step.call == 0 and step.yields and step not in inner)
+    )
     found = [_meeting(pairing, pair, pair.layout, least) for pair in pairs if pair.layout and _is_no_chance(pair)]
     return Meetings(pairing.reference.trace.mod, pairing.follower.trace.mod, inputs, found, weights, results)
 

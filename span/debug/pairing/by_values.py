@@ -16,6 +16,7 @@ import numpy as np
 from span.debug.judge.layers import Judge
 from span.debug.judge.noise import Roundings, perturbations
 from span.debug.measures import EQUAL, INCOMPARABLE, errors, is_informative, is_numeric, norm, widened
+from span.debug.pairing.biases import biased_layer
 from span.debug.pairing.layouts import Layout, Probe
 from span.debug.pairing.meter import Meter
 from span.debug.pairing.pairs import Pair
@@ -181,7 +182,10 @@ class Pairing:
         self._release(step)
         if step.is_comparable and is_numeric(value := self.follower.real(step)):
             pair, certain = self._match(step, value)
-            self._settle(step, pair, anchor=certain)
+            if pair is None and (pair := self._past_bias_correction(step, value)):
+                self._settle(step, pair, copy=True)
+            else:
+                self._settle(step, pair, anchor=certain)
 
     def _undo_rounding(self, step: Step) -> None:
         for weight in rounded_weights(self.follower, step):
@@ -221,6 +225,23 @@ class Pairing:
             is_alone = all(one.error > 2 * candidate.error for one in rivals)
             return pair, not noisy or (is_alone and not self._awaits_bias(step) and not self._awaits_term(pair, value))
         return None, False
+
+    def _past_bias_correction(self, step: Step, value: Array) -> Pair | None:
+        if (layer := biased_layer(self.follower, step)) is None:
+            return None
+        # A bias is the same in every sample, so a correction stays one, unless the product has been put in doubt.
+        is_in_doubt = any(pair.imposed for pair in filter(None, map(self.pairs.get, layer.steps)))
+        earlier = None if is_in_doubt else self._earlier.get(step.index)
+        free = [one for one in self.onward(step) if self.could_pair(step, one) and not self.is_paired(one)]
+        for _, partner, layout in self._probed(value, free, _RELATED)[:_FINALISTS]:
+            shift = layer.shift(value - widened(layout.apply(self.reference.value(partner))))
+            pair = self.measured(step, value - shift, partner, layout)
+            if self.agrees(pair, value - shift) and (
+                earlier == (partner.index, layout) or layer.is_corrected_by(shift)
+            ):
+                pair.informative, pair.corrects = self.reference.is_informative(partner), layer.steps[:-1]
+                return pair
+        return None
 
     def _awaits_bias(self, step: Step) -> bool:
         """A scale that was folded into a weight was folded into the bias too, so the two are judged together."""

@@ -20,7 +20,7 @@ class Pair:
     """A step of the follower, and its `partner` in the reference. Tensors of different sizes have no `layout`.
 
     `errors` compare the two on equal inputs. An `informative` pair could not have agreed by chance, and an `imposed`
-    one does not agree at all.
+    one does not agree at all. The step may add a bias that `corrects` the rounding of the steps before it.
     """
 
     step: Step
@@ -29,6 +29,7 @@ class Pair:
     errors: Errors
     informative: bool = False
     imposed: bool = False
+    corrects: Sequence[Step] = ()
 
 
 class Divergence(NamedTuple):
