@@ -84,7 +84,8 @@ def choose_precision(
             show("pairing the two models")
             coarsening, arrangement = _paired(sources, pairs or {}, feeder)
         outputs = _judged(coarsening.source, requirements, in_a_row=prompt is not None or steps is not None)
-        examiner = Examiner(coarsening.source, outputs, coarsening.simulation, feeder.all(arrangement))
+        feeds = feeder.all(arrangement)
+        examiner = Examiner(coarsening.source, outputs, coarsening.simulation, feeds, may_clip=coarsening.is_calibrated)
         least = {str(name): bound for name, bound in LEAST_SQNR.items()}[coarsening.precision]
         requirements = requirements or [Requirement(None, "sqnr_db", True, least)]
         examiner.require(requirements)

@@ -18,12 +18,16 @@ class Reason(NamedTuple):
 
 
 class Coarsening(abc.ABC):
-    """`simulation` runs `source` with any of the roundings. `doubts` are reasons not to trust it."""
+    """`simulation` runs `source` with any of the roundings. `doubts` are reasons not to trust it.
+
+    It `is_calibrated` if it holds activations within ranges that were fitted to some samples.
+    """
 
     source: Module
     simulation: Simulation
     precision: str
     twin: Module | None = None
+    is_calibrated = False
     notes: Sequence[str] = ()
     doubts: Sequence[str] = ()
 

@@ -29,6 +29,9 @@ Run: TypeAlias = Callable[[Sequence[Value]], Value]
 _STANDARD_ERRORS = 2
 # Where a few samples hold all the error, its standard error is no guide.
 _WIDEST_MARGIN = 1.4
+# A value beyond a calibrated range is rare and costly, so the spread of a few samples does not show it. One is allowed
+# for, which adds this many times a sample's usual error.
+_UNSEEN_CLIPPING = 3
 _BY_ROWS = ("top1", "kl")
 
 
@@ -59,7 +62,10 @@ class Examiner:
         outputs: Sequence[str],
         simulation: Simulation,
         samples: Iterable[tuple[str, Mapping[str, Value]]],
+        *,
+        may_clip: bool,
     ) -> None:
+        self._unseen = _UNSEEN_CLIPPING if may_clip else 0
         self._mod, self._judged, self._simulation = mod, outputs, simulation
         self._values, self._labels = Store(), list[str]()
         self._known: set[int] = set()
@@ -116,7 +122,7 @@ class Examiner:
             keeps = {name: padding.of_output(self._mod.outputs[name], value.shape) for name, value in expected.items()}
             for sheet in (sheet for sheet, its in zip(sheets, members, strict=True) if sample in its):
                 sheet.add(sample, actual, expected, keeps)
-        return [sheet.quality() for sheet in sheets]
+        return [sheet.quality(self._unseen) for sheet in sheets]
 
     def losses(self, quality: Quality) -> dict[str, Loss]:
         """For each output that falls short, the loss of the requirement that it misses most, in units of that."""
@@ -159,7 +165,8 @@ class _Sheet:
         for label, figure in self._figures().items():
             self._totals[label].append(_error(self._required[label][1].metric, figure) * len(self._samples))
 
-    def quality(self) -> Quality:
+    def quality(self, unseen: float) -> Quality:
+        """Other samples may hide as much more error as `unseen` of these have."""
         figures = self._figures()
         excesses = {label: _excess(self._required[label][1], figure) for label, figure in figures.items()}
         parts = np.nan_to_num(np.diff(self._totals[max(excesses, key=excesses.__getitem__)]), posinf=1e100)
@@ -169,7 +176,7 @@ class _Sheet:
             figures,
             all(self._required[label][1].holds(figure) for label, figure in figures.items()),
             excesses,
-            min(1 + _STANDARD_ERRORS * spread, _WIDEST_MARGIN),
+            min(1 + max(_STANDARD_ERRORS * spread, unseen / len(parts)), _WIDEST_MARGIN),
             dict(zip(self._samples, parts.tolist(), strict=True)),
         )
 

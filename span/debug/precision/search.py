@@ -30,6 +30,8 @@ _OVERSHOOT = 0.9
 # No trial is spent on saving less than this part of the cost.
 _NEAR_ENOUGH = 0.02
 _MOST_DROPS = 3
+# A move is large if it has this part of the whole cost.
+_LARGE = 1 / 3
 # Each kept node brings casts and a line of the report, so all of them together weigh this share of the FLOPs.
 _NODES_WEIGHT = 0.03
 
@@ -85,7 +87,7 @@ class Search:
         trial = self.trial(self._earlier.moves if self._earlier else ())
         while not trial.passes and (active := self._coarsening.simulation.active(trial.kept)):
             trial = self._advance(trial, self._planned(trial, active))
-        return self._pruned(trial) if trial.passes else trial
+        return self._pruned(self._around_dearest(trial)) if trial.passes else trial
 
     def trial(self, moves: Sequence[Move]) -> Trial:
         kept = self.required.union(*(move.nodes for move in moves))
@@ -161,6 +163,14 @@ class Search:
             middle = (failing + passing) // 2
             failing, passing = (failing, middle) if self.trial(moves_to(middle)).passes else (middle, passing)
         return self.trial(moves_to(passing))
+
+    def _around_dearest(self, trial: Trial) -> Trial:
+        """A large layer is put off until nothing else is enough. Once it is kept, much that came before is needless."""
+        dearest = max(trial.moves, key=lambda move: self._cost(move.nodes), default=None)
+        if dearest is None or self._cost(dearest.nodes) < _LARGE * self._cost(trial.kept):
+            return trial
+        others = [move for move in trial.moves if move is not dearest]
+        return self._bisected(lambda at: [*others[:at], dearest], 0, len(others))
 
     def _pruned(self, trial: Trial) -> Trial:
         """Without the dearest moves that gained little, and then without as many of the slightest as can go."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping
 
-from span.analysis.nodes import node_of
+from span.analysis.nodes import fixed_exprs, node_of
 from span.backends.timing import arguments_of
 from span.debug.cases import Case
 from span.debug.compare.findings import Findings
@@ -50,11 +50,14 @@ class Twin(Coarsening):
             raise UsageError("the second model rounds nothing that the first does not; is it the quantised one?")
         self.simulation = Simulation(self.source.main, self._sites)
         faults = [row for row in findings.rows.values() if row.verdict == "fault"]
-        self.notes = [
+        self.notes: list[str] = [
             f"{row.span.describe()} errs by more than rounding explains; `span compare` says how"
             for row in faults[:1]
             if row.span
         ]
+        self.is_calibrated = any(map(_has_fixed_range, self._sites))
+        if self.is_calibrated:
+            self.notes.append("the samples must be others than the twin was calibrated on, or they hide its clipping")
         self.doubts = self._unexplained(findings, feeds)
 
     def mixed(self, kept: Collection[Hashable]) -> Module:
@@ -89,6 +92,12 @@ class Twin(Coarsening):
                         f"but the twin has {theirs:.1f} dB, so some of its error was not found"
                     )
         return doubts
+
+
+def _has_fixed_range(site: TwinSite) -> bool:
+    exprs = local_exprs(site.function)
+    fixed = fixed_exprs(exprs)
+    return any(expr.label == "quantize" and expr not in fixed and expr.operands[1] in fixed for expr in exprs)
 
 
 def _spliced(site: TwinSite, made: Mapping[Expr, Expr]) -> Expr:

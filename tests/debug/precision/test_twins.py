@@ -44,6 +44,7 @@ def test_onnxruntime_meets_the_requirement_with_our_list(tmp_path, kind):
     choice = span.choose_precision(SOURCE, twin, data=DATA, require=REQUIRE)
     assert choice.ok and [one.source_name for one in choice.keep] == ["h2"] and choice.kept[0].cause == "weights"
     assert f"nodes_to_exclude={choice.exclusions('onnxruntime')}" in str(choice)
+    assert ("calibrated on" in str(choice)) == (kind != "dynamic")
     again = quantised(kind, tmp_path, choice.exclusions("onnxruntime"))
     real = span.compare(SOURCE, again, data=OTHERS, require=REQUIRE, on="none")
     mixed = span.compare(SOURCE, choice.mod, data=OTHERS, on="none")
