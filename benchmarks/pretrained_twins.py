@@ -64,6 +64,7 @@ TOOLS = {
     "qdq": tools.int8,
     "qoperator": lambda name: by_onnxruntime(name, "qoperator"),
     "dynamic": lambda name: by_onnxruntime(name, "dynamic"),
+    "nncf": tools.nncf_int8,
     "litert-torch": by_litert_torch,
     "ai-edge-dynamic": lambda name: by_ai_edge(name, "dynamic_wi8_afp32"),
     "ai-edge-static": lambda name: by_ai_edge(name, "static_wi8_ai8"),

@@ -1,8 +1,9 @@
 """`choose_precision` beside other searches for the layers to keep in float32, on five pretrained models.
 
-Each search is given 16 samples, and its answer is judged on 16 others too. We are asked for 6 dB more than the plain
-conversion has, and for 20 dB at least. Each peer is asked for what our file reached on the given samples, so that the
-quality is equal. Time is the process's CPU time. Every row is kept in the cache, so a run can be stopped and taken up.
+The quantisers calibrate on 16 samples. Each search is given 16 more, and its answer is judged on a third 16 too. We are
+asked for 6 dB more than the plain conversion has, and for 20 dB at least. Each peer is asked for what our file reached
+on the given samples, so that the quality is equal. Our list goes to onnxruntime's quantiser in `int8`, and to NNCF's in
+`nncf-int8`. Time is the process's CPU time. Every row is kept in the cache, so a run can be stopped and taken up.
 """
 
 import argparse
@@ -27,6 +28,11 @@ SEARCHES = {
         "plain": searches.plain_int8,
         "ours": searches.ours_int8,
         "local-error": searches.local_error,
+        "nncf": searches.accuracy_aware,
+    },
+    "nncf-int8": {
+        "plain": searches.plain_nncf,
+        "ours": searches.ours_nncf,
         "nncf": searches.accuracy_aware,
     },
 }

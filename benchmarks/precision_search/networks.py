@@ -1,11 +1,10 @@
 """Five pretrained models as ONNX files, with real inputs that are short enough for two cores.
 
-The pictures are crops of the photographs that scikit-image ships, the texts are sentences of this project's manual, and
-the sounds are those sentences as espeak-ng speaks them.
+The pictures are crops of the photographs that scikit-image ships, the texts are sentences that were drawn once from
+this project's manual, and the sounds are those sentences as espeak-ng speaks them.
 """
 
 import importlib.util
-import re
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -18,8 +17,8 @@ import numpy as np
 from benchmarks import models
 
 FOLDER = models.FOLDER / "precision_search"
-# The first are given to each search and to the calibration, and the rest judge the answers.
-GIVEN, OTHER = 16, 16
+# There are three sets of samples: one is given to each search, one judges the answers, and one calibrates.
+_SETS, _SET_SIZE = 3, 16
 _PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "motorcycle_left.png", "ihc.png")
 _FRAMES = 128
 
@@ -31,7 +30,7 @@ def _pictures(side, repository):
 
     folder = Path(importlib.util.find_spec("skimage").origin).parent / "data"
     random = np.random.default_rng(0)
-    for number in range(GIVEN + OTHER):
+    for number in range(_SETS * _SET_SIZE):
         picture = Image.open(folder / _PHOTOGRAPHS[number % len(_PHOTOGRAPHS)]).convert("RGB")
         size = int(min(picture.size) * random.uniform(0.4, 1))
         left, top = (int(random.integers(0, length - size + 1)) for length in picture.size)
@@ -40,9 +39,7 @@ def _pictures(side, repository):
 
 
 def _sentences():
-    text = " ".join(path.read_text() for path in sorted((Path(__file__).parents[2] / "docs").glob("*.md")))
-    found = re.findall(r"(?<=\. )[A-Z][a-z ,']{110,}\.", " ".join(text.split()))
-    return [found[at] for at in np.random.default_rng(0).permutation(len(found))[: GIVEN + OTHER]]
+    return Path(__file__).with_name("sentences.txt").read_text().splitlines()
 
 
 def _tokens(length, repository):
@@ -125,10 +122,18 @@ def inputs(path, name):
     np.save(path, np.stack(list(network.inputs(network.repository)))[:, None])
 
 
+def _sets(name):
+    return [[{"x": sample} for sample in part] for part in np.split(np.load(inputs(name)), _SETS)]
+
+
 def samples(name):
     """Those that are given, and the others."""
-    feeds = [{"x": sample} for sample in np.load(inputs(name))]
-    return feeds[:GIVEN], feeds[GIVEN:]
+    return _sets(name)[:2]
+
+
+def calibration(name):
+    """A quantiser's ranges fit the samples that it has seen, so a search that was given those would be flattered."""
+    return _sets(name)[2]
 
 
 def torch_model(name):

@@ -5,7 +5,6 @@ It gives the CPU time of its search, the share of the FLOPs that it keeps, and i
 
 import contextlib
 import io
-import os
 from unittest import mock
 
 import numpy as np
@@ -43,6 +42,17 @@ def ours_int8(name, bound, limit):
     return {**row, "share": tools.share_not_in_int8(name, model), **_judged(name, model)}
 
 
+def ours_nncf(name, bound, limit):
+    """NNCF's own search includes its quantising, so this time includes the twin's, and the second with our list."""
+    with tools.timed() as first:
+        twin = tools.quantise_with_nncf(name)
+    choice, row = _chosen(name, bound, twin)
+    with tools.timed() as second:
+        model = tools.quantise_with_nncf(name, choice.exclusions("onnxruntime")) if choice.kept else twin
+    row["seconds"] += first["seconds"] + second["seconds"]
+    return {**row, "share": tools.share_not_in_int8(name, model), **_judged(name, model)}
+
+
 def plain_float16(name):
     from onnxconverter_common import float16
 
@@ -51,6 +61,10 @@ def plain_float16(name):
 
 def plain_int8(name):
     return _judged(name, tools.int8(name))
+
+
+def plain_nncf(name):
+    return _judged(name, tools.nncf_int8(name))
 
 
 def automatic_mixed_precision(name, bound, limit, *, rounding=True):
@@ -132,12 +146,6 @@ def local_error(name, bound, limit):
 
 def accuracy_aware(name, bound, limit):
     """NNCF quantises in its own way, which is part of its time, and then restores layers. Once stopped, it has none."""
-    # This turns its telemetry off.
-    os.environ["NNCF_CI"] = "1"
-    import nncf
-    from nncf.quantization.advanced_parameters import RestoreMode
-
-    nncf.disable_logging()
     feeds, right = samples(name)[0], tools.expected(name)[0]
     power = float(np.square(right, dtype=np.float64).mean())
 
@@ -147,21 +155,15 @@ def accuracy_aware(name, bound, limit):
         scores = 1 - np.nan_to_num(errors.reshape(len(numbers), -1).mean(1) / power, nan=1e9)
         return float(scores.mean()), scores.tolist()
 
-    unsmoothed = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=-1))
-    data, model = nncf.Dataset(list(range(len(feeds))), feeds.__getitem__), None
-    with contextlib.redirect_stdout(io.StringIO()), tools.timed(limit) as row:
+    model = None
+    with tools.nncf_for(name) as (nncf, keywords, advanced), tools.timed(limit) as row:
+        restoring = nncf.AdvancedAccuracyRestorerParameters(ranking_subset_size=4, num_ranking_workers=1)
         model = nncf.quantize_with_accuracy_control(
-            onnx.load(floats(name)),
-            data,
-            data,
-            validate,
+            **keywords,
+            validation_dataset=nncf.Dataset(list(range(len(feeds))), feeds.__getitem__),
+            validation_fn=validate,
             max_drop=10 ** (-bound / 10),
-            subset_size=len(feeds),
-            model_type=None if name == "resnet" else nncf.ModelType.TRANSFORMER,
-            # Its smoothing fails on a head that is the embedding transposed.
-            advanced_quantization_parameters=unsmoothed if name == "distilgpt2" else None,
-            advanced_accuracy_restorer_parameters=nncf.AdvancedAccuracyRestorerParameters(
-                ranking_subset_size=4, num_ranking_workers=1, restore_mode=RestoreMode.ACTIVATIONS_AND_WEIGHTS
-            ),
+            advanced_quantization_parameters=advanced,
+            advanced_accuracy_restorer_parameters=restoring,
         )
     return row if model is None else {**row, "share": tools.share_not_in_int8(name, model), **_judged(name, model)}

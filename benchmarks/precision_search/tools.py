@@ -1,6 +1,8 @@
-"""Running and quantising ONNX files with onnxruntime, and measuring what comes out."""
+"""Running ONNX files, quantising them with onnxruntime and NNCF, and measuring what comes out."""
 
 import contextlib
+import io
+import os
 import signal
 import time
 from unittest import mock
@@ -12,7 +14,7 @@ from onnxruntime import quantization
 
 import span
 from benchmarks.precision_faults.twins import Calibration
-from benchmarks.precision_search.networks import FOLDER, cached, floats, samples
+from benchmarks.precision_search.networks import FOLDER, cached, calibration, floats, samples
 from span.analysis.costs import estimated_cost
 from span.analysis.nodes import fixed_exprs
 
@@ -104,7 +106,7 @@ def quantise(name, path, excluded=()):
     quantization.quantize_static(
         floats(name),
         path,
-        Calibration(samples(name)[0]),
+        Calibration(calibration(name)),
         per_channel=True,
         nodes_to_exclude=list(excluded),
         calibration_cache_path=FOLDER / f"calibration_{name}.json",
@@ -115,6 +117,36 @@ def quantise(name, path, excluded=()):
 @cached(".onnx")
 def int8(path, name):
     quantise(name, path)
+
+
+@contextlib.contextmanager
+def nncf_for(name):
+    """Yields NNCF, silenced, and the keywords and the advanced parameters with which it quantises this network."""
+    # This turns its telemetry off.
+    os.environ["NNCF_CI"] = "1"
+    import nncf
+
+    nncf.disable_logging()
+    keywords = {"model": onnx.load(floats(name)), "calibration_dataset": nncf.Dataset(calibration(name))}
+    keywords |= {"subset_size": len(calibration(name))}
+    keywords |= {"model_type": None if name == "resnet" else nncf.ModelType.TRANSFORMER}
+    advanced = nncf.AdvancedQuantizationParameters()
+    if name == "distilgpt2":
+        # Its smoothing fails on a head that is the embedding transposed.
+        advanced.smooth_quant_alphas.matmul = -1
+    with contextlib.redirect_stdout(io.StringIO()):
+        yield nncf, keywords, advanced
+
+
+def quantise_with_nncf(name, excluded=()):
+    with nncf_for(name) as (nncf, keywords, advanced):
+        ignored = nncf.IgnoredScope(names=list(excluded), validate=False)
+        return nncf.quantize(**keywords, ignored_scope=ignored, advanced_parameters=advanced)
+
+
+@cached(".onnx")
+def nncf_int8(path, name):
+    onnx.save(quantise_with_nncf(name), path)
 
 
 def _flops(mod):
