@@ -1,5 +1,7 @@
 """Products with weights that are stored as integers, written with `dequantize` so that their scales can be read."""
 
+from collections.abc import Sequence
+
 from importers.common.nodes import Unsupported
 from importers.pytorch.axes import flattened
 from importers.pytorch.converters import arithmetic
@@ -25,7 +27,7 @@ aten("_int_mm")(lambda x, mat2: ops.cast(x, INT32) @ ops.cast(mat2, INT32))
 def multiply(x: Scalar, other: Scalar) -> Expr:
     """torchao multiplies by the stored integers, and scales the product. Here each scale goes to its own operand."""
     if isinstance(x, Call) and isinstance(other, Expr) and x.rank == 2 and x.dtype == other.dtype and is_float(x.dtype):
-        rescaled = _scaled_weight(x, other) or _scaled_product(_before_cast(x), other)
+        rescaled = _scaled_weight(x, other) or _scaled_product(_with_offset_inside(_before_cast(x)), other)
         if rescaled is not None:
             return ops.cast(rescaled, x.dtype)
     return arithmetic.multiply(x, other)
@@ -34,6 +36,27 @@ def multiply(x: Scalar, other: Scalar) -> Expr:
 def _scaled_weight(x: Expr, scale: Expr) -> Expr | None:
     stored = _before_cast(x)
     return _dequantized(stored, scale) if _is_stored_weight(stored) and _is_weight(scale) else None
+
+
+def _with_offset_inside(x: Expr) -> Expr:
+    """`rows @ w.T - offset * w.sum(1)` as `(rows - offset) @ w.T`. The first is how torchao takes a zero point off."""
+    product, term = _operands(x, "subtract") or (x, x)
+    rows, columns = _operands(product, "matmul") or (x, x)
+    offset, sums = _operands(term, "multiply") or (x, x)
+    if rows is x or offset is x or (rows.rank, offset.rank) != (2, 2) or offset.shape[1] != 1:
+        return x
+    transposed, total = _before_cast(columns), _before_cast(sums)
+    if not isinstance(transposed, Call) or not isinstance(total, Call) or not _is_stored_weight(transposed):
+        return x
+    is_transposed = transposed.op.name == "transpose" and list(transposed.attrs["perm"]) == [1, 0]
+    sums_rows = total.op.name == "reduce_sum" and list(total.attrs["axes"]) == [1] and total.rank == 1
+    is_same = is_transposed and sums_rows and _before_cast(total.args[0]) is transposed.args[0]
+    return (rows - offset) @ columns if is_same else x
+
+
+def _operands(x: Expr, op: str) -> Sequence[Expr]:
+    """None of them, unless `x` is a call of that op."""
+    return x.args if isinstance(x, Call) and x.op.name == op else ()
 
 
 def _scaled_product(product: Expr, scale: Expr) -> Expr | None:

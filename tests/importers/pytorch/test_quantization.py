@@ -10,7 +10,7 @@ from torch import nn
 import span
 from importers import from_pytorch
 from tests.support.importing import check_import, op_names
-from tests.support.matching import MODEL, Steps, Ulps, assert_matches
+from tests.support.matching import MODEL, Ulps, assert_matches
 from tests.support.pytorch_checks import Function, arrays, check, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -82,9 +82,10 @@ def test_int4_weights_packed_for_the_cpu(rows):
 
 
 def network():
+    """It takes means of nine steps. A mean of four is often a tie, which the processor's order of summing decides."""
     torch.manual_seed(0)
     return nn.Sequential(
-        *(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(72, 5))
+        *(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AvgPool2d(3), nn.Flatten(), nn.Linear(32, 5))
     ).eval()
 
 
@@ -105,8 +106,7 @@ def test_pt2e(options, tmp_path):
     observed = prepare_pt2e(torch.export.export(network(), (x,)).module(), quantizer)
     observed(x)
     program = torch.export.export(convert_pt2e(observed), (x,))
-    # A mean of four steps is often a tie, which the order of the sum decides.
-    assert {"quantize", "dequantize"} <= set(op_names(check_program(program, x, tolerance=Steps(1))))
+    assert {"quantize", "dequantize"} <= set(op_names(check_program(program, x)))
     torch.export.save(program, tmp_path / "model.pt2")
     assert span.compare(tmp_path / "model.pt2").ok
 
@@ -131,11 +131,15 @@ def torchao_configs():
     }
 
 
+def two_layers():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(64, 96), nn.ReLU(), nn.Linear(96, 16)).eval()
+
+
 def quantized(name, dtype=torch.float32):
     from torchao.quantization import quantize_
 
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(64, 96), nn.ReLU(), nn.Linear(96, 16)).eval().to(dtype)
+    model = two_layers().to(dtype)
     quantize_(model, torchao_configs()[name])
     return model
 
@@ -148,7 +152,8 @@ def quantized(name, dtype=torch.float32):
         *("int8 dynamic asymmetric", "int4", "int4 asymmetric", "int4 dynamic", "int4 packed", "float8"),
     ],
 )
-def test_torchao(name):
+def test_torchao(name, monkeypatch):
+    monkeypatch.setattr("torchao.kernel.intmm._cpu_is_vnni_supported", lambda: False)
     x = tensor(2, 5, 64)
     mod = check_program(torch.export.export(quantized(name), (x,)), x)
     assert {"0.weight.qdata", "2.weight.qdata"} <= set(mod.params)
@@ -156,6 +161,19 @@ def test_torchao(name):
     eager, _ = from_pytorch(quantized(name), example_inputs=(x,), capture="eager")
     assert set(eager.params) == set(mod.params)
     assert_matches(span.run(eager, arrays(x)), span.run(mod, arrays(x)), MODEL)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("has_vnni", [False, True], ids=["int8", "uint8"])
+@pytest.mark.parametrize("name", ["int8 dynamic", "int8 dynamic per tensor", "int8 dynamic asymmetric"])
+def test_torchaos_integer_products_are_judged_as_quantised(name, has_vnni, monkeypatch):
+    """For a processor with VNNI and no AMX, torchao shifts the activations to uint8."""
+    monkeypatch.setattr("torchao.kernel.intmm._cpu_is_vnni_supported", lambda: has_vnni)
+    monkeypatch.setattr("torchao.kernel.intmm._cpu_is_amx_tile_supported", lambda: False)
+    x = tensor(2, 5, 64)
+    mod = check_program(torch.export.export(quantized(name), (x,)), x)
+    report = span.compare(torch.export.export(two_layers(), (x,)), mod, arrays([x]), on="none")
+    assert report.ok and report.precision == "quantised", str(report)
 
 
 @pytest.mark.conformance
