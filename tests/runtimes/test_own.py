@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -37,6 +38,27 @@ def test_a_stated_arithmetic_widens_the_bound_but_does_not_lift_it(tmp_path):
     assert not span.compare(path, on=noisy).ok
     assert span.compare(path, on=noisy, on_options=half).ok
     assert not span.compare(path, on=spoiled(lambda value: value * 1.2), on_options=half).ok
+
+
+def in_bfloat16(path, inputs, gain=1):
+    """A device that rounds each node's result, and multiplies that of the node `sum2` by a gain."""
+    model, values = onnx.load(path), dict(inputs)
+    for node in model.graph.node:
+        result = {"Add": np.add, "Sin": np.sin}[node.op_type](*(values[name] for name in node.input))
+        result = result * np.float32(gain if node.name == "sum2" else 1)
+        values[node.output[0]] = result.astype(ml_dtypes.bfloat16).astype("float32")
+    return {output.name: values[output.name] for output in model.graph.output}
+
+
+def test_narrowing_that_builds_up_is_a_mismatch_for_which_no_node_is_blamed():
+    # Each turn doubles an error, on average, so that float32 stays close and bfloat16 does not.
+    turn = "[twice{0}] d{0} = Add(t{0}, t{0})  [sum{0}] s{0} = Add(d{0}, d{0})  [wave{0}] t{1} = Sin(s{0})"
+    body = " ".join(turn.format(at, at + 1) for at in range(5))
+    model = parse(f"g (float[256] t0) => (float[256] t5) {{ {body} }}")
+    options = {"arithmetic": "bfloat16"}
+    sound, wrong = (span.compare(model, on=in_bfloat16, on_options={**options, "gain": gain}) for gain in (1, 3))
+    assert sound.status == "mismatch" and not sound.faults and "rounding explains" in str(sound)
+    assert wrong.first_divergence.span.source_name == "sum2"
 
 
 def test_a_function_gets_fixed_inputs_and_options_and_cannot_spoil_ours():

@@ -26,6 +26,8 @@ RUNS = {
     "litert": ("ai_edge_litert", "tflite/"),
     "tflite-micro": ("tflite_micro", "tflite/"),
 }
+# On some processors OpenVINO computes in bfloat16 by default, and what it then gets wrong depends on the processor.
+OPTIONS = {"openvino": {"INFERENCE_PRECISION_HINT": "f32"}}
 # docs/runtimes.md repeats these.
 FAULTS = {"openvino": {"onnx/micro_kws_qoperator.onnx": "StatefulPartitionedCall:0"}}
 REFUSALS = {
@@ -60,19 +62,31 @@ def test_the_faults_are_exactly_the_known_ones(on):
     package, *folders = RUNS[on]
     if importlib.util.find_spec(package) is None:
         pytest.skip(f"needs {package}")
-    faults, refusals = {}, {}
+    faults, refusals, options = {}, {}, OPTIONS.get(on, {})
     for file in (file for folder in folders for file in runnable(folder)):
         mod, inputs = load_model(file), model_inputs(file)
         try:
             # A comparison would go on to look for the node that is refused, which takes many runs.
-            reported(on, partial(start_session, on, source_of(mod), {}))(completed(mod, fit_inputs(mod, inputs)).values)
+            reported(on, partial(start_session, on, source_of(mod), options))(
+                completed(mod, fit_inputs(mod, inputs)).values
+            )
         except RefusalError as refusal:
             refusals[file] = refusal.message
             continue
-        if (report := span.compare(mod, inputs=inputs, on=on)).status == "mismatch":
+        if (report := span.compare(mod, inputs=inputs, on=on, on_options=options)).status == "mismatch":
             faults[file] = str(report)
     assert_known_failures(faults, FAULTS.get(on, {}))
     assert_known_failures(refusals, REFUSALS.get(on, {}))
+
+
+@pytest.mark.parametrize("file", ["onnx/basic_pitch.onnx", "onnx/openseeface_mnv3_det.onnx"])
+def test_no_node_is_blamed_for_openvinos_bfloat16(file):
+    if importlib.util.find_spec("openvino") is None:
+        pytest.skip("needs openvino")
+    report = span.compare(load_model(file), inputs=model_inputs(file), on="openvino")
+    is_narrowed = report.precision == "bfloat16"
+    assert not report.faults and report.ok != is_narrowed
+    assert ("INFERENCE_PRECISION_HINT=f32" in str(report)) == is_narrowed
 
 
 def test_onnxruntime_saturates_uint8_by_int8_on_some_processors(tmp_path):

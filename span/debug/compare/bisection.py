@@ -74,9 +74,12 @@ class Bisection:
             return f"{len(untold)} of {counted(len(trials), 'part')} could not be tried: {untold[0]}"
         if all(trial.severity is Severity.FAILURE for trial in trials):
             return "every part that was tried fails in the same way"
-        if any(trial.severity is Severity.POOR for trial in trials):
-            return "rounding explains the error of the parts that have one"
-        return "rounding explains the error" if self._symptom is Severity.POOR else "only the untouched file fails"
+        has_poor_parts = any(trial.severity is Severity.POOR for trial in trials)
+        if not has_poor_parts and self._symptom is not Severity.POOR:
+            return "only the untouched file fails"
+        reason = "rounding explains the error" + " of the parts that have one" * has_poor_parts
+        cure = self._cure(self.parts.part(self.parts.graph.nodes), (Severity.SOUND,))
+        return "; ".join(filter(None, [reason, _as_advice(cure)]))
 
     def places(self, part: Part) -> list[tuple[Span, Expr | None]]:
         """The span and the result of each node, in the whole model. Those that do real work come first."""
@@ -97,9 +100,8 @@ class Bisection:
             what = f"this node {'fails' if is_refusal else 'is wrong'} by itself"
         else:
             what = f"these {count} nodes {'fail' if is_refusal else 'are wrong'} {_MANNERS[fault.only_when_fused]}"
-        options = " ".join(f"--on-option {key}={value}" for key, value in (fault.cure or {}).items())
         detail = trial.row.note if trial.row else trial.message
-        clauses = f"on {self.trials.whole.runner}, {what}", detail, options and f"it goes away with {options}"
+        clauses = f"on {self.trials.whole.runner}, {what}", detail, _as_advice(fault.cure)
         return "; ".join(filter(None, clauses))
 
     def _stages(self) -> Iterator[Sequence[FileNode]]:
@@ -150,9 +152,14 @@ class Bisection:
             return all(trial.severity for trial in self.trials.known.values())
         return any(self.trials.fails(self.parts.part([node])) is False for node in others[:_FEW])
 
-    def _cure(self, part: Part) -> Mapping[str, Any] | None:
+    def _cure(self, part: Part, cured: Sequence[Severity] = _NO_FAULT) -> Mapping[str, Any] | None:
         changes = plainer_options(self.trials.whole.on, self.trials.whole.options)
-        return next((one for one in changes if self.trials.run(part, one).trial.severity in _NO_FAULT), None)
+        return next((one for one in changes if self.trials.run(part, one).trial.severity in cured), None)
+
+
+def _as_advice(cure: Mapping[str, Any] | None) -> str:
+    options = " ".join(f"--on-option {key}={value}" for key, value in (cure or {}).items())
+    return options and f"it goes away with {options}"
 
 
 def _ranking_nodes(mod: Module) -> set[str]:
@@ -188,8 +195,8 @@ class RuntimeFaults:
             if len(findings.mods) > 1:
                 row = replace(row, span=None, expr=None, other_span=row.span, other_expr=row.expr)
             findings.add_rows([(("runtime", fault.part.nodes), fault.part.nodes[-1].position, row)])
-        runs, nodes = counted(bisection.trials.runs, "more run"), counted(len(bisection.parts.graph.nodes), "node")
         outcome = "" if faults else f", and blames none: {bisection.why_none()}"
+        runs, nodes = counted(bisection.trials.runs, "more run"), counted(len(bisection.parts.graph.nodes), "node")
         findings.note(f"bisecting {nodes} on {whole.runner} took {runs}{outcome}")
         if len(faults) == _MOST_FAULTS:
             findings.note(f"the search stopped after {_MOST_FAULTS} faults; there may be more")

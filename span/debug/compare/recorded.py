@@ -24,7 +24,7 @@ from span.debug.tracing.lockstep import Lockstep
 from span.debug.tracing.steps import RANDOM, Step, descendants
 from span.debug.tracing.trace import Trace
 from span.debug.tracing.tracer import Tracer
-from span.ir.dtypes import Array
+from span.ir.dtypes import Array, as_dtype
 from span.ir.values import Value
 from span.module import Module
 from span.runtimes.failures import reported
@@ -61,7 +61,11 @@ class Recorder:
 
 
 class RecordedCase:
-    """Recordings of some calls, beside our own run of them, which is traced only if it is needed."""
+    """Recordings of some calls, beside our own run of them, which is traced only if it is needed.
+
+    That a runtime narrows float32 excuses the error of a layer, or of a model that `is_part` of one. It is no excuse
+    for a whole model's poor outputs, as the file does not ask for it.
+    """
 
     def __init__(
         self,
@@ -69,14 +73,18 @@ class RecordedCase:
         calls: Sequence[Mapping[str, Value]],
         recordings: Sequence[Recording],
         tolerance: float | None,
+        *,
+        is_part: bool = False,
     ) -> None:
+        self._is_part = is_part
         self.recordings = recordings
         self._recorder = recorder
         self._calls = calls
         self._tolerance = tolerance
         self._paddings = [Padding(recorder.mod, inputs) for inputs in calls]
-        slack = max((SLACK[recording.arithmetic] for recording in recordings), default=FRAMEWORK_SLACK)
-        self._judge = Judge(slack if tolerance is None else tolerance, self._paddings[0])
+        coarsest = max([FINEST_FIRST[0], *(one.arithmetic for one in recordings)], key=FINEST_FIRST.index)
+        self._narrowed = as_dtype(coarsest) if coarsest in ("float16", "bfloat16") else None
+        self._judge = Judge(SLACK[coarsest] if tolerance is None else tolerance, self._paddings[0])
 
     @cached_property
     def trace(self) -> Trace:
@@ -140,7 +148,7 @@ class RecordedCase:
 
     @cached_property
     def _pairing(self) -> NodePairing:
-        return NodePairing(self.trace, self.recordings, self._judge)
+        return NodePairing(self.trace, self.recordings, self._judge, self._narrowed)
 
     @cached_property
     def _random(self) -> set[Step]:
@@ -151,9 +159,10 @@ class RecordedCase:
         """The outputs with other roundings all along the way. Each run is made once, and shared by them."""
         outputs = [step for steps in self.trace.outputs for step in steps.values()]
         steps = [step for step in self.trace.steps if step.varies]
+        narrowed = self._narrowed if self._is_part else None
         runs = (
             {step: run.get(step) for step in outputs}
-            for run in perturbed_runs(Lockstep(self.trace), steps, Roundings.RUNTIME)
+            for run in perturbed_runs(Lockstep(self.trace), steps, Roundings.RUNTIME, narrowed)
         )
         return itertools.tee(runs, 1)[0]
 

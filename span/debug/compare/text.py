@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from span.debug.compare.report import Comparison, OutputRow, Row
 
 _RANKED = 10
+_MOST_FURTHER_NODES = 16
 _FIGURES = ("max error ", "relative ", "cosine ", "SQNR dB ")
 
 
@@ -56,7 +57,10 @@ def fault_lines(fault: Row, *, two_models: bool) -> Iterator[str]:
         own = expr.span if expr else place
         yield f"  {label:<5}  {described(own, expr.label if expr else '', ' ' * 11)}"
         word = "with" if fault._is_joint else "or"
-        yield from (f"         {word} {further.describe()}" for further in further_nodes(place, expr))
+        further = further_nodes(place, expr)
+        yield from (f"         {word} {one.describe()}" for one in further[:_MOST_FURTHER_NODES])
+        if rest := further[_MOST_FURTHER_NODES:]:
+            yield f"         {word} {counted(len(rest), 'more node')}"
     if math.isfinite(fault.max_abs_error):
         absolute, relative, cosine, sqnr = _figures(fault)
         yield f"  error  {absolute} at most, {relative} of the largest value; cosine {cosine}; SQNR {sqnr} dB"

@@ -112,7 +112,7 @@ class Trials:
             return Run(Trial(None, message=f"{recorder.runner} did not give the output {missing[0]!r}"))
         if self.refusal is not None:
             return Run(Trial(Severity.SOUND))
-        case = RecordedCase(recorder, calls, list(map(_as_layer, recordings)), self._tolerance)
+        case = RecordedCase(recorder, calls, list(map(_as_layer, recordings)), self._tolerance, is_part=True)
         if case.trace.failure is not None:
             raise case.trace.failure
         severity = severity_of(recorder, outputs_of(case), self._tolerance)

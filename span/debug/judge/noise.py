@@ -16,7 +16,7 @@ from span.debug.tracing.lockstep import Lockstep
 from span.debug.tracing.steps import Step, ancestors, replayed
 from span.debug.tracing.widening import PRODUCTS, float_spacing, is_narrow
 from span.errors import ExecutionError
-from span.ir.dtypes import Array, convert, integer_range, is_float, is_integer, kind
+from span.ir.dtypes import FLOAT32, Array, DType, convert, integer_range, is_float, is_integer, kind
 from span.ir.expr import Call
 from span.ir.values import Value
 from span.ops.quantization import quantize
@@ -42,16 +42,21 @@ class Roundings(Enum):
     RUNTIME = "a runtime's narrow floats and integers, for a trace that does not set them apart"
 
 
-def perturbations(run: Lockstep, step: Step, roundings: Roundings) -> Iterator[Value]:
+def perturbations(run: Lockstep, step: Step, roundings: Roundings, narrowed: DType | None = None) -> Iterator[Value]:
     """The step's value, again and again, with other roundings since its anchors."""
-    return (values[step] for values in perturbed_runs(run, _stretch(run, step), roundings))
+    return (values[step] for values in perturbed_runs(run, _stretch(run, step), roundings, narrowed))
 
 
-def perturbed_runs(run: Lockstep, steps: Sequence[Step], roundings: Roundings) -> Iterator[dict[Step, Value]]:
-    """Errors of arithmetic come in opposite pairs, so that a tie is sure to fall both ways."""
+def perturbed_runs(
+    run: Lockstep, steps: Sequence[Step], roundings: Roundings, narrowed: DType | None = None
+) -> Iterator[dict[Step, Value]]:
+    """Errors of arithmetic come in opposite pairs, so that a tie is sure to fall both ways.
+
+    A runtime may have `narrowed` the file's float32 to that float.
+    """
     for number in range(1 << 16):
         seed, sign = (number, 1) if roundings is Roundings.STORED else (number // 2, (-1) ** number)
-        dither = _Dither(run, np.random.default_rng(seed), sign, roundings)
+        dither = _Dither(run, np.random.default_rng(seed), sign, roundings, narrowed)
         try:
             yield replayed(steps, run.value, {}, dither.evaluate)
         except ExecutionError:
@@ -72,7 +77,10 @@ def _stretch(run: Lockstep, step: Step) -> list[Step]:
 
 
 class _Dither:
-    def __init__(self, run: Lockstep, generator: np.random.Generator, sign: int, roundings: Roundings) -> None:
+    def __init__(
+        self, run: Lockstep, generator: np.random.Generator, sign: int, roundings: Roundings, narrowed: DType | None
+    ) -> None:
+        self._narrowed = narrowed
         self._run = run
         self._generator = generator
         self._sign = sign
@@ -95,6 +103,8 @@ class _Dither:
         shaken = [
             self._operand(step, at, value) if step.operands[at].varies else value for at, value in enumerate(operands)
         ]
+        if self._narrowed is not None:
+            shaken = [self._held_in(self._narrowed, value) for value in shaken]
         value = step.evaluate(shaken)
         if step.label in _SUMS and step.size and kind(value.dtype) == "float":
             # Each addition rounds the total so far, so the error of a sum grows as the root of its length.
@@ -113,6 +123,12 @@ class _Dither:
         if self._roundings is Roundings.RUNTIME:
             amounts = amounts + _runtime_error(self._run, user, position, value)
         return self._moved(value, amounts * self._generator.uniform(0.5, 1.5, value.shape))
+
+    def _held_in(self, dtype: DType, value: Value) -> Value:
+        """A scalar, such as an exponent or a bound, stays as it is in the kernel."""
+        if not is_numeric(value) or value.dtype != FLOAT32 or value.size <= 1:
+            return value
+        return self._moved(value, float_spacing(value, dtype) / 2)
 
     def _may_be_a_step_off(self, user: Step, position: int) -> bool:
         source = user.operands[position]

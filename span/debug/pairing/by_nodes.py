@@ -19,7 +19,7 @@ from span.debug.tracing.lockstep import Lockstep
 from span.debug.tracing.steps import Step
 from span.debug.tracing.trace import Trace
 from span.ir.dims import format_shape
-from span.ir.dtypes import Array, convert, dtype_name, kind
+from span.ir.dtypes import Array, DType, convert, dtype_name, kind
 from span.ir.expr import Constant, Expr, Var
 
 # Of the tensors under one key, those nearest in norm are compared whole.
@@ -38,13 +38,14 @@ class NodePair(NamedTuple):
 
 
 class NodePairing:
-    """There is a recording for each call of the trace."""
+    """There is a recording for each call of the trace. Their runtime may have `narrowed` float32 to that float."""
 
-    def __init__(self, trace: Trace, recordings: Sequence[Recording], judge: Judge) -> None:
+    def __init__(self, trace: Trace, recordings: Sequence[Recording], judge: Judge, narrowed: DType | None) -> None:
         self.follower = Lockstep(trace)
         self._trace = trace
         self._recordings = recordings
         self._judge = judge
+        self._narrowed = narrowed
         self._quantised = encodings(trace.mod)
         self._used: set[tuple[int, int]] = set()
         self._norms: dict[tuple[int, int], float] = {}
@@ -137,7 +138,7 @@ class NodePairing:
 
     def _is_rounding(self, step: Step, value: Array, recorded: Array) -> bool:
         """Codes stand for real numbers. A few draws cannot reach each of many, as they must reach each wrong index."""
-        draws = perturbations(self.follower, step, Roundings.RUNTIME)
+        draws = perturbations(self.follower, step, Roundings.RUNTIME, self._narrowed)
         if self._is_quantised(step):
             value, recorded, draws = widened(value), widened(recorded), map(widened, draws)
         return self._judge.explains(value, recorded, value, draws)
