@@ -19,6 +19,12 @@ def output_of(*command, status=0, **options):
     return done.stdout + done.stderr
 
 
+@pytest.fixture(autouse=True)
+def _without_the_checkout(monkeypatch):
+    """With the checkout on the path, pip would take the package for installed."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment")

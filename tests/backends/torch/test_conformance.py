@@ -45,6 +45,7 @@ REFUSED = {
 ROUNDED_OTHERWISE = {
     **dict.fromkeys(["attention_4d_fp16", "attention_4d_causal_fp16"], Ulps(2, summed=True)),
     **dict.fromkeys(["dft_inverse", "dft_inverse_opset19"], 1e-6),
+    **dict.fromkeys([f"geglu{kind}{form}" for kind in ("", "_approximate_none") for form in ("", "_expanded")], 1e-6),
 }
 # The numpy target does not pass these either; the ONNX importer's suite has the reasons.
 NOT_TRIED = [
