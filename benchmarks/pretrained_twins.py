@@ -84,7 +84,8 @@ def main():
             try:
                 with contextlib.redirect_stdout(io.StringIO()):
                     files = program(name), TOOLS[tool](name)
-            except ValueError as error:
+            # NNCF raises the first on a weight that is computed.
+            except (AttributeError, ValueError) as error:
                 print(f"| {name} | {tool} | not converted | | {error} |")
                 continue
             report = span.compare(*files, inputs=[samples(name)[0][0]["x"]], on="none")

@@ -119,29 +119,38 @@ def int8(path, name):
     quantise(name, path)
 
 
+def _with_weights_transposed(model):
+    """NNCF can neither smooth nor restore a head whose weight is the embedding, transposed by a node."""
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in [x for x in model.graph.node if x.op_type == "Transpose" and x.input[0] in weights]:
+        values = onnx.numpy_helper.to_array(weights[node.input[0]])
+        perm = onnx.helper.get_node_attr_value(node, "perm")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values.transpose(perm), node.output[0]))
+        model.graph.node.remove(node)
+    return model
+
+
 @contextlib.contextmanager
 def nncf_for(name):
-    """Yields NNCF, silenced, and the keywords and the advanced parameters with which it quantises this network."""
+    """Yields NNCF, silenced, and the keywords with which it quantises this network."""
     # This turns its telemetry off.
     os.environ["NNCF_CI"] = "1"
     import nncf
 
     nncf.disable_logging()
-    keywords = {"model": onnx.load(floats(name)), "calibration_dataset": nncf.Dataset(calibration(name))}
-    keywords |= {"subset_size": len(calibration(name))}
-    keywords |= {"model_type": None if name == "resnet" else nncf.ModelType.TRANSFORMER}
-    advanced = nncf.AdvancedQuantizationParameters()
-    if name == "distilgpt2":
-        # Its smoothing fails on a head that is the embedding transposed.
-        advanced.smooth_quant_alphas.matmul = -1
+    keywords = {
+        "model": _with_weights_transposed(onnx.load(floats(name))),
+        "calibration_dataset": nncf.Dataset(calibration(name)),
+        "subset_size": len(calibration(name)),
+        "model_type": None if name == "resnet" else nncf.ModelType.TRANSFORMER,
+    }
     with contextlib.redirect_stdout(io.StringIO()):
-        yield nncf, keywords, advanced
+        yield nncf, keywords
 
 
 def quantise_with_nncf(name, excluded=()):
-    with nncf_for(name) as (nncf, keywords, advanced):
-        ignored = nncf.IgnoredScope(names=list(excluded), validate=False)
-        return nncf.quantize(**keywords, ignored_scope=ignored, advanced_parameters=advanced)
+    with nncf_for(name) as (nncf, keywords):
+        return nncf.quantize(**keywords, ignored_scope=nncf.IgnoredScope(names=list(excluded), validate=False))
 
 
 @cached(".onnx")
