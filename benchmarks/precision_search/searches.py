@@ -156,13 +156,14 @@ def accuracy_aware(name, bound, limit):
         return float(scores.mean()), scores.tolist()
 
     model = None
-    with tools.nncf_for(name) as (nncf, keywords), tools.timed(limit) as row:
+    with tools.nncf_for(name) as (nncf, keywords, advanced), tools.timed(limit) as row:
         restoring = nncf.AdvancedAccuracyRestorerParameters(ranking_subset_size=4, num_ranking_workers=1)
         model = nncf.quantize_with_accuracy_control(
             **keywords,
             validation_dataset=nncf.Dataset(list(range(len(feeds))), feeds.__getitem__),
             validation_fn=validate,
             max_drop=10 ** (-bound / 10),
+            advanced_quantization_parameters=advanced,
             advanced_accuracy_restorer_parameters=restoring,
         )
     return row if model is None else {**row, "share": tools.share_not_in_int8(name, model), **_judged(name, model)}

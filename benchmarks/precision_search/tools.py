@@ -120,7 +120,7 @@ def int8(path, name):
 
 
 def _with_weights_transposed(model):
-    """NNCF can neither smooth nor restore a head whose weight is the embedding, transposed by a node."""
+    """NNCF cannot restore a head whose weight is the embedding, transposed by a node."""
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in [x for x in model.graph.node if x.op_type == "Transpose" and x.input[0] in weights]:
         values = onnx.numpy_helper.to_array(weights[node.input[0]])
@@ -132,7 +132,7 @@ def _with_weights_transposed(model):
 
 @contextlib.contextmanager
 def nncf_for(name):
-    """Yields NNCF, silenced, and the keywords with which it quantises this network."""
+    """Yields NNCF, silenced, and the keywords and the advanced parameters with which it quantises this network."""
     # This turns its telemetry off.
     os.environ["NNCF_CI"] = "1"
     import nncf
@@ -144,13 +144,18 @@ def nncf_for(name):
         "subset_size": len(calibration(name)),
         "model_type": None if name == "resnet" else nncf.ModelType.TRANSFORMER,
     }
+    advanced = nncf.AdvancedQuantizationParameters()
+    if name == "distilgpt2":
+        # The peer is shown at its best, and smoothing costs this model 10 dB.
+        advanced.smooth_quant_alphas.matmul = -1
     with contextlib.redirect_stdout(io.StringIO()):
-        yield nncf, keywords
+        yield nncf, keywords, advanced
 
 
 def quantise_with_nncf(name, excluded=()):
-    with nncf_for(name) as (nncf, keywords):
-        return nncf.quantize(**keywords, ignored_scope=nncf.IgnoredScope(names=list(excluded), validate=False))
+    with nncf_for(name) as (nncf, keywords, advanced):
+        ignored = nncf.IgnoredScope(names=list(excluded), validate=False)
+        return nncf.quantize(**keywords, ignored_scope=ignored, advanced_parameters=advanced)
 
 
 @cached(".onnx")
