@@ -1,7 +1,5 @@
 """Products with weights that are stored as integers, written with `dequantize` so that their scales can be read."""
 
-from collections.abc import Sequence
-
 from importers.common.nodes import Unsupported
 from importers.pytorch.axes import flattened
 from importers.pytorch.converters import arithmetic
@@ -12,6 +10,7 @@ from span.ir.dims import provably_equal
 from span.ir.dtypes import FLOAT32, INT32, is_float
 from span.ir.expr import Call, Constant, Expr
 from span.ops.quantized.weight_only import unpack_bits
+from span.passes.patterns import is_call
 from span.support.extras import require
 
 _STORED = ("int8", "float8_e4m3fn", "float8_e5m2")
@@ -40,27 +39,20 @@ def _scaled_weight(x: Expr, scale: Expr) -> Expr | None:
 
 def _with_offset_inside(x: Expr) -> Expr:
     """`rows @ w.T - offset * w.sum(1)` as `(rows - offset) @ w.T`. The first is how torchao takes a zero point off."""
-    product, term = _operands(x, "subtract") or (x, x)
-    rows, columns = _operands(product, "matmul") or (x, x)
-    offset, sums = _operands(term, "multiply") or (x, x)
-    if rows is x or offset is x or (rows.rank, offset.rank) != (2, 2) or offset.shape[1] != 1:
+    if not is_call(x, "subtract") or not is_call(x.args[0], "matmul") or not is_call(x.args[1], "multiply"):
+        return x
+    (rows, columns), (offset, sums) = (operand.operands for operand in x.args)
+    if (rows.rank, offset.rank) != (2, 2) or offset.shape[1] != 1:
         return x
     transposed, total = _before_cast(columns), _before_cast(sums)
-    if not isinstance(transposed, Call) or not isinstance(total, Call) or not _is_stored_weight(transposed):
+    if not is_call(transposed, "transpose") or not is_call(total, "reduce_sum") or not _is_stored_weight(transposed):
         return x
-    is_transposed = transposed.op.name == "transpose" and list(transposed.attrs["perm"]) == [1, 0]
-    sums_rows = total.op.name == "reduce_sum" and list(total.attrs["axes"]) == [1] and total.rank == 1
-    is_same = is_transposed and sums_rows and _before_cast(total.args[0]) is transposed.args[0]
-    return (rows - offset) @ columns if is_same else x
-
-
-def _operands(x: Expr, op: str) -> Sequence[Expr]:
-    """None of them, unless `x` is a call of that op."""
-    return x.args if isinstance(x, Call) and x.op.name == op else ()
+    sums_rows = list(transposed.attrs["perm"]) == [1, 0] and list(total.attrs["axes"]) == [1] and total.rank == 1
+    return (rows - offset) @ columns if sums_rows and _before_cast(total.args[0]) is transposed.args[0] else x
 
 
 def _scaled_product(product: Expr, scale: Expr) -> Expr | None:
-    if not isinstance(product, Call) or product.op.name != "matmul":
+    if not is_call(product, "matmul"):
         return None
     left, weight = product.args[0], _before_cast(product.args[1])
     if (left.rank, weight.rank) != (2, 2) or not _is_stored_weight(weight):
@@ -87,7 +79,7 @@ def _dequantized(stored: Expr, scale: Expr) -> Expr | None:
 
 
 def _before_cast(x: Expr) -> Expr:
-    return x.args[0] if isinstance(x, Call) and x.op.name == "cast" else x
+    return x.args[0] if is_call(x, "cast") else x
 
 
 def _is_stored_weight(x: Expr) -> bool:
@@ -95,7 +87,7 @@ def _is_stored_weight(x: Expr) -> bool:
 
 
 def _is_weight(x: Expr) -> bool:
-    while isinstance(x, Call) and x.op.name in ("transpose", "reshape", "cast"):
+    while is_call(x, "transpose", "reshape", "cast"):
         x = x.args[0]
     return isinstance(x, Constant) and x.name is not None
 

@@ -68,7 +68,7 @@ class Bisection:
                     break
 
     def why_none(self) -> str:
-        """Why no nodes are to blame."""
+        """Why no nodes are to blame. Where that is rounding, further runs look for an option that avoids it."""
         trials = list(self.trials.known.values())
         if untold := [trial.message for trial in trials if trial.severity is None]:
             return f"{len(untold)} of {counted(len(trials), 'part')} could not be tried: {untold[0]}"

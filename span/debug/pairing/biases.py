@@ -24,15 +24,15 @@ _FEWEST_ROWS = 8
 
 
 class BiasedLayer(NamedTuple):
-    """`steps` lead from a product, whose weights' rounding the `run` has undone, to the sum with its bias."""
+    """`steps` lead from a product, whose weights' rounding the `run` has undone, to the sum with its `bias`."""
 
     run: Lockstep
     steps: Sequence[Step]
+    bias: Step
 
     def shift(self, difference: Array) -> Array:
         """The part of a difference in the sum that another bias would make."""
-        bias = next(one for one in self.steps[-1].operands if not one.varies)
-        shape = (1,) * (difference.ndim - len(bias.shape)) + bias.shape
+        shape = (1,) * (difference.ndim - len(self.bias.shape)) + self.bias.shape
         return np.asarray(difference.mean(tuple(axis for axis, size in enumerate(shape) if size == 1), keepdims=True))
 
     def is_corrected_by(self, shift: Array) -> bool:
@@ -56,4 +56,5 @@ def biased_layer(run: Lockstep, step: Step) -> BiasedLayer | None:
         steps.insert(0, steps[0].sources[0])
     bias = next(one for one in step.operands if not one.varies)
     is_told_apart = run.is_anchored(steps[0]) or step.size >= _FEWEST_ROWS * bias.size
-    return BiasedLayer(run, steps) if is_told_apart and any(one in run.weights for one in steps[0].operands) else None
+    was_rounded = any(one in run.weights for one in steps[0].operands)
+    return BiasedLayer(run, steps, bias) if is_told_apart and was_rounded else None

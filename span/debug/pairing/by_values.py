@@ -235,10 +235,8 @@ class Pairing:
         free = [one for one in self.onward(step) if self.could_pair(step, one) and not self.is_paired(one)]
         for _, partner, layout in self._probed(value, free, _RELATED)[:_FINALISTS]:
             shift = layer.shift(value - widened(layout.apply(self.reference.value(partner))))
-            pair = self.measured(step, value - shift, partner, layout)
-            if self.agrees(pair, value - shift) and (
-                earlier == (partner.index, layout) or layer.is_corrected_by(shift)
-            ):
+            pair = self.measured(step, unshifted := value - shift, partner, layout)
+            if self.agrees(pair, unshifted) and (earlier == (partner.index, layout) or layer.is_corrected_by(shift)):
                 pair.informative, pair.corrects = self.reference.is_informative(partner), layer.steps[:-1]
                 return pair
         return None
